@@ -66,8 +66,12 @@ def load_samples(
     seeds: tf.Tensor,
     settings: NoduleSettings,
     augment: bool,
+    feature_draws: int = 0,
 ) -> dict[str, tf.Tensor]:
-    """A batch with its targets. Each sample's randomness comes from its own seed."""
+    """A batch with its targets. Each sample's randomness comes from its own seed.
+
+    That includes `feature_draws` numbers in 0..1, for dropout.
+    """
     images, masks, centres = tf.numpy_function(
         samples.pixels, [indices], [tf.float32] * 3, stateful=False
     )
@@ -75,13 +79,14 @@ def load_samples(
     centres = tf.ensure_shape(centres, [None, 2])
     batch = {name: tf.gather(values, indices) for name, values in samples.columns.items()}
     size, concepts = settings.patch_size, len(settings.concepts)
-    counts = [1] * 7 + [4, concepts, size * size if augment and settings.noise_hu else 0]
+    noisy_pixels = size * size if augment and settings.noise_hu else 0
+    counts = [1] * 7 + [4, concepts, noisy_pixels, feature_draws]
     draws = tf.map_fn(
         lambda seed: tf.random.stateless_uniform([sum(counts)], seed, -1, 1),
         seeds,
         fn_output_signature=tf.TensorSpec([sum(counts)]),
     )
-    *scalars, moves, picks, noise = tf.split(draws, counts, axis=-1)
+    *scalars, moves, picks, noise, features = tf.split(draws, counts, axis=-1)
     angle, flip, half_turn, shear, zoom, loudness, share = (each[:, 0] for each in scalars)
     warps, shifts = None, 0.0
     if augment:
@@ -93,12 +98,13 @@ def load_samples(
     patches, masks = cut_patches(
         images, masks, centres, batch.pop("spacing"), settings, warps, shifts
     )
-    if counts[-1]:
+    if noisy_pixels:
         deviations = tf.nn.relu(loudness)[:, None] * settings.noise_hu
         patches += tf.reshape(noise * math.sqrt(3) * deviations, [-1, size, size, 1])
     # Users correct any number of concepts, so the share that is set varies from none to all.
     corrections = tf.where(picks < 1.5 * share[:, None] + 0.5, batch["lengths"], math.nan)
-    return batch | {"patch": patches, "mask": masks, "corrections": corrections}
+    batch |= {"corrections": corrections, "feature_draws": (features + 1) / 2}
+    return batch | {"patch": patches, "mask": masks}
 
 
 def _outline_boxes(masks: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

@@ -12,7 +12,7 @@ from xcaps_keras.ops.squash import Tensor
 from xcaps_keras.schema import AIR_HU, DENSEST_HU
 from xcaps_keras.settings.nodules import NoduleSettings
 
-DECODER = "decoder"
+SUMMARY, HIDDEN, DECODER = "summary", "hidden", "decoder"
 _LUNG, _SOFT_TISSUE, _CALCIUM = (-1000.0, 200.0), (-200.0, 300.0), (150.0, 1000.0)
 
 
@@ -59,10 +59,10 @@ def _segmenting_stem(patch: Tensor, settings: NoduleSettings) -> Stem:
 
     # Where there are outlines, they alone teach the mask; elsewhere it is a learned attention.
     region = ops.stop_gradient(mask_logits) if settings.segmentation_weight else mask_logits
-    summary = RegionSummary([1, turns, turns, turns, turns], name="summary")(
+    summary = RegionSummary([1, turns, turns, turns, turns], name=SUMMARY)(
         region, [windows, full, half, quarter, eighth]
     )
-    features = layers.Dense(8 * width, activation="gelu", name="hidden")(summary)
+    features = layers.Dense(8 * width, activation="gelu", name=HIDDEN)(summary)
     return Stem(patch, features, {"mask_logits": mask_logits})
 
 

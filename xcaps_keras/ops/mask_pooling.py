@@ -6,6 +6,7 @@ from keras import ops
 from xcaps_keras.ops.squash import Tensor
 
 REGIONS = 3
+SHAPE_FEATURES = 4
 _LEAST_AREA = 0.5  # in pixels; keeps an empty mask's averages finite
 
 

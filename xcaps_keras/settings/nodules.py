@@ -69,6 +69,9 @@ class NoduleSettings(TrainingSettings):
         0.0, description="Weight of the malignancy loss with some concepts set to the truth"
     )
     reader_power: Weight = Field(0.0, description="A nodule counts as its readers to this power")
+    dropout: float = Field(
+        0.0, ge=0, lt=1, description="Share of the segmenting stem's pooled features left out"
+    )
 
     rotation_degrees: float = Field(45.0, ge=0, le=180, description="Largest random rotation")
     shift: Share = Field(0.1, description="Largest random shift, as a share of the patch")

@@ -18,6 +18,7 @@ from xcaps_keras.ops.squash import length
 from xcaps_keras.runs import Split
 from xcaps_keras.schema import AIR_HU, DENSEST_HU
 from xcaps_keras.settings.nodules import NoduleSettings
+from xcaps_keras.training.feature_dropout import FeatureDropout
 from xcaps_keras.training.nodule_calibration import calibrate, store_capsules
 from xcaps_keras.training.task import Batch, Part
 from xcaps_keras.training.transfer import start_from_run
@@ -40,6 +41,8 @@ class NoduleTask:
         self.model = self.build_model()
         if settings.initial_run:
             start_from_run(self.model, settings)
+        drops = settings.dropout and settings.stem == "segmenting"
+        self._dropout = FeatureDropout(self.model, settings.dropout) if drops else None
 
     def build_model(self) -> keras.Model:
         return build_nodule_model(self._name, self._settings)
@@ -49,11 +52,15 @@ class NoduleTask:
 
     def load(self, part: Part, indices: tf.Tensor, seeds: tf.Tensor) -> Batch:
         indices = tf.gather(self._indices[part], indices)
-        return load_samples(self._samples, indices, seeds, self._settings, part == "train")
+        draws = self._dropout.draws if self._dropout else 0
+        return load_samples(self._samples, indices, seeds, self._settings, part == "train", draws)
 
     def losses(self, batch: Batch, training: bool) -> dict[str, tf.Tensor]:
         settings = self._settings
-        outputs = self.model(batch["patch"], training=training)
+        if training and self._dropout:
+            outputs = self._dropout(batch["patch"], batch["feature_draws"])
+        else:
+            outputs = self.model(batch["patch"], training=training)
         terms = {"malignancy": (1.0, self._malignancy_loss(batch, outputs["logits"]))}
         if "capsules" in outputs:
             capsules = outputs["capsules"]
