@@ -2,7 +2,7 @@
 
 import difflib
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -34,10 +34,7 @@ def resolve_settings(
     several_findings: bool = False,
 ) -> Settings:
     """Override values may be text, as typed after `--set`."""
-    if preset not in PRESETS:
-        raise InputError(f"There is no preset {preset!r}. Choose {' or '.join(PRESETS)}.")
-    file = resources.files("xcaps_keras") / "presets" / task / f"{preset}.yaml"
-    stored = yaml.safe_load(file.read_bytes())
+    stored = _read_preset(task, preset)
     values = stored["settings"] | (stored.get("several_findings", {}) if several_findings else {})
     values |= stored.get("models", {}).get(model, {})
     fields = _CLASSES[task].model_fields
@@ -56,6 +53,16 @@ def settings_of(run: Run) -> Settings:
     return _validated(run.config.task, run.config.settings, fix)
 
 
+def earlier_preset_values(run: Run, asked: Collection[str]) -> dict[str, Any]:
+    """The run's values for keys not `asked`, where an earlier release's preset gave them."""
+    used = settings_of(run).model_dump()
+    for earlier in _read_preset(run.config.task, run.config.preset).get("earlier", []):
+        values = {key: value for key, value in earlier.items() if key not in asked}
+        if values.items() <= used.items():
+            return values
+    return {}
+
+
 def read_config_file(path: PathLike) -> dict[str, Any]:
     """Settings from YAML, JSON or TOML, or from another run's `config.json`."""
     file = Path(path)
@@ -67,11 +74,23 @@ def read_config_file(path: PathLike) -> dict[str, Any]:
             content = yaml.safe_load(file.read_text(encoding="utf-8-sig").expandtabs(2))
     except (OSError, ValueError, yaml.YAMLError) as error:
         raise InputError(f"{file} can't be read: {error}. Give YAML, JSON or TOML.") from error
+    earlier = []
     if isinstance(content, dict):
+        if content.get("task") in list(_CLASSES) and content.get("preset") in PRESETS:
+            earlier = _read_preset(content["task"], content["preset"]).get("earlier", [])
         content = content.get("settings", content)
     if not isinstance(content, dict | None):
         raise InputError(f"{file} holds no settings. Write one `key: value` a line.")
-    return {str(key): value for key, value in (content or {}).items()}
+    values = {str(key): value for key, value in (content or {}).items()}
+    # A run that is older than a key was trained without what today's preset gives it.
+    return earlier[0] | values if earlier else values
+
+
+def _read_preset(task: TaskName, preset: str) -> dict[str, Any]:
+    if preset not in PRESETS:
+        raise InputError(f"There is no preset {preset!r}. Choose {' or '.join(PRESETS)}.")
+    file = resources.files("xcaps_keras") / "presets" / task / f"{preset}.yaml"
+    return yaml.safe_load(file.read_bytes())
 
 
 def _parse_value(key: str, text: str) -> Any:

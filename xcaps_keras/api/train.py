@@ -14,7 +14,7 @@ from xcaps_keras.runs import DataRecord, RunConfig
 from xcaps_keras.schema import FOLDS, OUTLINES, TaskName
 from xcaps_keras.sources import task_of
 from xcaps_keras.training.loop import refuse_used_fold, train_fold
-from xcaps_keras.training.run_setup import package_versions, set_up_run
+from xcaps_keras.training.run_setup import package_versions, set_up_run, settings_to_keep
 from xcaps_keras.training.strategy import get_strategy
 
 logger = logging.getLogger(__name__)
@@ -52,8 +52,13 @@ def train(
     }
     task = _TASKS[model] or task_of(data)
     get_strategy()  # a cluster must form before TensorFlow does anything else
-    study = (NoduleStudy if task == "nodules" else RadiographStudy)(model, preset, data, asked)
+    make_study = NoduleStudy if task == "nodules" else RadiographStudy
+    study = make_study(model, preset, data, asked)
     table = study.table
+    folder = Path(out or Path("runs", f"{model}-{preset}-{Path(table.source).stem}"))
+    if kept := settings_to_keep(folder, task, preset, asked):
+        logger.info("%s was begun under an earlier preset, and keeps %s.", folder, kept)
+        study = make_study(model, preset, data, kept | asked)
     for note in table.notes:
         logger.info(note)
 
@@ -65,7 +70,6 @@ def train(
         data=DataRecord(source=table.source, kind=table.kind, fingerprint=table.fingerprint()),
         versions=package_versions(),
     )
-    folder = Path(out or Path("runs", f"{model}-{preset}-{Path(table.source).stem}"))
     run = set_up_run(folder, record, study.splits)
     folds = list(range(FOLDS)) if fold == "all" else [fold]
     if not resume:  # now, not after the earlier folds have trained

@@ -1,18 +1,19 @@
 """Writing a run's settings and splits once, and holding later commands to them."""
 
 import platform
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
 
 from xcaps_keras import __version__
-from xcaps_keras.config import settings_of
+from xcaps_keras.config import earlier_preset_values, settings_of
 from xcaps_keras.errors import InputError
 from xcaps_keras.files import write_json
 from xcaps_keras.runs import CONFIG_FILE, SPLITS_FILE, Run, RunConfig, Split
-from xcaps_keras.schema import FOLDS
+from xcaps_keras.schema import FOLDS, TaskName
 from xcaps_keras.training.checkpoints import CHECKPOINT_FILE
 from xcaps_keras.training.faults import LOCK_FILE, fold_lock
 
@@ -43,6 +44,19 @@ def set_up_run(folder: Path, config: RunConfig, make_splits: Callable[[], dict[i
         write_json(folder / SPLITS_FILE, splits)
         write_json(folder / CONFIG_FILE, config.model_dump(mode="json"))
     return Run.open(folder)
+
+
+def settings_to_keep(
+    folder: Path, task: TaskName, preset: str, asked: Collection[str]
+) -> dict[str, Any]:
+    """What a run begun under an earlier preset must keep, for its own command to go on with it."""
+    if not (_may_hold_run(folder) and (folder / CONFIG_FILE).exists()):
+        return {}
+    run = Run.open(folder)
+    if (run.config.task, run.config.preset) != (task, preset):
+        return {}
+    has_begun = any(_has_begun(run, fold) for fold in range(FOLDS))
+    return earlier_preset_values(run, asked) if has_begun else {}
 
 
 def _may_hold_run(folder: Path) -> bool:
