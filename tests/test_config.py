@@ -3,10 +3,12 @@ from importlib import resources
 import pytest
 import yaml
 
+from tests.conftest import ROOT
 from tests.radiographs.tiny import FINDINGS, write_images
 from xcaps_keras.api.studies import RadiographStudy
-from xcaps_keras.config import PRESETS, read_config_file, resolve_settings
+from xcaps_keras.config import PRESETS, read_config_file, resolve_settings, settings_of
 from xcaps_keras.errors import InputError
+from xcaps_keras.runs import Run
 
 
 def nodule_settings(**overrides):
@@ -51,6 +53,11 @@ def test_config_files(tmp_path, name, text):
     (tmp_path / name).write_bytes(text.encode())
     settings = nodule_settings(**read_config_file(tmp_path / name))
     assert (settings.learning_rate, settings.epochs) == (0.001, 7)
+
+
+def test_an_earlier_releases_config_repeats_its_settings():
+    run = Run.open(ROOT / "tests/stored_runs/format-1/xcaps")
+    assert nodule_settings(**read_config_file(run.path / "config.json")) == settings_of(run)
 
 
 @pytest.mark.parametrize("preset", PRESETS)

@@ -1,5 +1,7 @@
 """Training and prediction from end to end, on a few real patients."""
 
+import json
+import shutil
 import subprocess
 import sys
 
@@ -116,6 +118,19 @@ def test_bad_commands_change_nothing(run, train, changes, message):
     assert before == {
         file: file.stat().st_mtime_ns for file in run.rglob("[!.]*") if file.is_file()
     }
+
+
+def test_a_run_begun_under_the_earlier_preset_goes_on_with_its_own_command(run, train, tmp_path):
+    old = shutil.copytree(run, tmp_path / "old")
+    config = json.loads((old / "config.json").read_bytes())
+    config["settings"] |= {"zoom": 0.05, "noise_hu": 40.0}
+    del config["settings"]["dropout"]
+    (old / "config.json").write_text(json.dumps(config))
+    assert train(out=old, resume=True) == old
+    assert train(out=old, resume=True, config=old / "config.json") == old
+    with pytest.raises(InputError, match=r"noise_hu=40\.0 instead of 15"):
+        train(out=old, resume=True, settings=TINY | {"noise_hu": 15})
+    assert json.loads((old / "config.json").read_bytes()) == config
 
 
 def test_other_data_and_foreign_folders_are_refused(run, train, real_data, tmp_path):

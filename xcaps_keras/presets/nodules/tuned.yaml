@@ -29,13 +29,16 @@ settings:
   segmentation_weight: 3
   correction_weight: 1
   reader_power: 1
+  dropout: 0.2
 
   rotation_degrees: 180
   shift: 0.14
   shear: 0.03
-  zoom: 0.05
-  noise_hu: 40
+  zoom: 0 # size is a concept, and a zoom would falsify it
+  noise_hu: 15
   test_views: 4
 models:
   capsnet:
     routing: softmax
+earlier: # what each earlier release had instead, oldest first; a run begun then goes on with it
+  - { dropout: 0, zoom: 0.05, noise_hu: 40 }
