@@ -2,7 +2,15 @@
 
 import pandas as pd
 
+from xcaps_keras.config import resolve_settings
+from xcaps_keras.models.nodules import build_nodule_model
+
 TINY = {"patch_size": 16, "filters": 4, "test_views": 1}
+
+
+def untrained(model="xcaps", **overrides):
+    settings = resolve_settings("nodules", model, "tuned", TINY | overrides)
+    return settings, build_nodule_model(model, settings)
 
 
 def small_table(real_data, folder, patients=20, change=lambda readings: readings):

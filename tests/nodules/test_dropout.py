@@ -2,23 +2,17 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.nodule_data import TINY, small_table
+from tests.nodule_data import TINY, small_table, untrained
 from xcaps_keras.api.studies import NoduleStudy
-from xcaps_keras.config import resolve_settings
-from xcaps_keras.models.nodules import build_nodule_model
 from xcaps_keras.models.policy import precision_policy
 from xcaps_keras.training.feature_dropout import FeatureDropout
 
 PATCHES = np.random.default_rng(0).normal(-400, 400, (3, 16, 16, 1)).astype("float32")
 
 
-def untrained(name):
-    return build_nodule_model(name, resolve_settings("nodules", name, "tuned", TINY))
-
-
 @pytest.mark.parametrize("name", ["xcaps", "capsnet", "cnn"])
 def test_dropout_equals_scaling_the_weights_that_read_each_feature(name):
-    model, rate = untrained(name), 0.4
+    (_, model), rate = untrained(name), 0.4
     dropout = FeatureDropout(model, rate)
     draws = np.random.default_rng(1).random((3, dropout.draws), "float32")
     dropped = dropout(tf.constant(PATCHES), draws)
@@ -38,7 +32,7 @@ def test_dropout_equals_scaling_the_weights_that_read_each_feature(name):
 @pytest.mark.parametrize("precision", ["mixed_bfloat16", "mixed_float16"])
 def test_dropout_runs_in_16_bits(precision):
     with precision_policy(precision):
-        model = untrained("xcaps")
+        _, model = untrained()
         dropout = FeatureDropout(model, 0.0)
     logits = dropout(tf.constant(PATCHES), np.ones((3, dropout.draws), "float32"))["logits"]
     np.testing.assert_allclose(logits, model(PATCHES)["logits"], atol=1e-2)

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 import xcaps_keras
-from tests.nodule_data import TINY, small_table
+from tests.nodule_data import TINY, small_table, untrained
 from xcaps_keras import InputError
 from xcaps_keras.api.studies import NoduleStudy
 from xcaps_keras.config import resolve_settings
@@ -44,11 +44,6 @@ def run(train):
 @pytest.fixture(scope="module")
 def paper_run(train, tmp_path_factory):
     return train(preset="paper", settings=SMALL_PAPER, out=tmp_path_factory.mktemp("paper"))
-
-
-def untrained(model="xcaps", **overrides):
-    settings = resolve_settings("nodules", model, "tuned", TINY | overrides)
-    return settings, build_nodule_model(model, settings)
 
 
 def test_a_run_is_complete_and_lowers_its_loss(run, paper_run):

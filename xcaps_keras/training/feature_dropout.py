@@ -8,6 +8,7 @@ import keras
 from keras import ops
 
 from xcaps_keras.models.nodule_parts import HIDDEN, SUMMARY
+from xcaps_keras.ops.dropout import dropout_factors
 from xcaps_keras.ops.mask_pooling import SHAPE_FEATURES
 from xcaps_keras.ops.squash import Tensor
 
@@ -25,8 +26,7 @@ class FeatureDropout:
 
     def __call__(self, patches: Tensor, draws: Tensor) -> dict[str, Tensor]:
         """The model's outputs, without the features whose `draws` [n, draws] are under the rate."""
-        kept = ops.cast(draws >= self._rate, "float32") / (1 - self._rate)
-        kept = ops.pad(kept, [[0, 0], [SHAPE_FEATURES, 0]], constant_values=1)[:, None, None]
+        kept = dropout_factors(draws, self._rate, spared=(SHAPE_FEATURES, 0))
         summary, mask_logits = self._stem(patches, training=True)
         pooled = summary.shape[-1]
         hidden = self._hidden(summary * kept[..., :pooled])

@@ -14,6 +14,7 @@ from xcaps_keras.data.radiograph_table import RadiographTable
 from xcaps_keras.inference.radiographs import RadiographModel
 from xcaps_keras.losses import margin_loss
 from xcaps_keras.models.radiograph_network import Network, build_radiograph_model
+from xcaps_keras.ops.dropout import dropout_factors
 from xcaps_keras.ops.templates import moved_templates, template_loss
 from xcaps_keras.runs import Split
 from xcaps_keras.settings.radiographs import RadiographSettings
@@ -84,9 +85,8 @@ class RadiographTask:
             quiet = _quiet_loss(targets, outputs) if settings.quiet_weight else 0.0
             return {"loss": loss + settings.quiet_weight * quiet, "whole": loss}
 
-        kept = tf.cast(batch["channel_draws"] >= settings.dropout, tf.float32)
-        spared = [(0, 0), (0, int(settings.brightness))]
-        kept = tf.pad(kept / (1 - settings.dropout), spared, constant_values=1)[:, None, None]
+        spared = (0, int(settings.brightness))
+        kept = dropout_factors(batch["channel_draws"], settings.dropout, spared)
         features = network.head_input(self._features(batch), kept)
         scenes = batch["images"] if self._alters_images else features
         if settings.hide_and_seek:

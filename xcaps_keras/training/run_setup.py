@@ -35,7 +35,7 @@ def set_up_run(folder: Path, config: RunConfig, make_splits: Callable[[], dict[i
             differences = _differences(run, config)
             if not differences:
                 return run
-            if any(_has_begun(run, fold) for fold in range(FOLDS)):
+            if _has_begun(run):
                 raise InputError(
                     f"{folder} already holds a run, with {'; '.join(differences)}. Repeat that "
                     "run's command to go on with it, or choose another --out."
@@ -55,8 +55,7 @@ def settings_to_keep(
     run = Run.open(folder)
     if (run.config.task, run.config.preset) != (task, preset):
         return {}
-    has_begun = any(_has_begun(run, fold) for fold in range(FOLDS))
-    return earlier_preset_values(run, asked) if has_begun else {}
+    return earlier_preset_values(run, asked) if _has_begun(run) else {}
 
 
 def _may_hold_run(folder: Path) -> bool:
@@ -83,7 +82,11 @@ def _differences(run: Run, wanted: RunConfig) -> list[str]:
     ][:5]
 
 
-def _has_begun(run: Run, fold: int) -> bool:
+def _has_begun(run: Run) -> bool:
+    return any(_fold_has_begun(run, fold) for fold in range(FOLDS))
+
+
+def _fold_has_begun(run: Run, fold: int) -> bool:
     """False where a command failed before its first checkpoint: nothing can be lost there."""
     folder = run.fold_folder(fold)
     if not folder.exists():
