@@ -3,7 +3,6 @@
 from pathlib import Path
 
 import numpy as np
-import SimpleITK as sitk
 
 from data_prep.lidc.database import Reading
 from data_prep.lidc.nodules import Nodule
@@ -68,6 +67,8 @@ def _match_slices(nodule: Nodule, series: Series) -> dict[int, Slice]:
 
 
 def _write(voxels: np.ndarray, axes: np.ndarray, origin: np.ndarray, file: Path) -> None:
+    import SimpleITK as sitk  # it takes 90 MiB, and every training imports this package
+
     spacing = np.linalg.norm(axes, axis=0)
     image = sitk.GetImageFromArray(voxels)
     image.SetSpacing(spacing.tolist())
