@@ -18,3 +18,10 @@ def real_data():
     if not folder.is_dir():
         pytest.skip(f"no real sample data at {folder}: set XCAPS_TEST_DATA")
     return folder.resolve()
+
+
+@pytest.fixture
+def no_export(monkeypatch):
+    """Tracing a SavedModel takes longer than a tiny training, and only a server reads it."""
+    for study in ("nodules.study.NoduleStudy", "radiographs.study.RadiographStudy"):
+        monkeypatch.setattr(f"xcaps_keras.{study}.export", lambda *_: None)

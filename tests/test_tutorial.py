@@ -9,10 +9,9 @@ from tests.doc_commands import run_page
 from tests.nodule_data import TINY
 
 
-def test_the_tutorial_does_what_it_says(tmp_path, monkeypatch):
+def test_the_tutorial_does_what_it_says(tmp_path, monkeypatch, no_export):
     few_scans = list(outlines.annotated_scans())[:40]
     monkeypatch.setattr(outlines, "annotated_scans", lambda: few_scans)
-    monkeypatch.setattr("xcaps_keras.nodules.study.NoduleStudy.export", lambda *_: None)
     tiny = " ".join(f"--set {key}={value}" for key, value in TINY.items())
     ran = run_page("docs/tutorial.md", tmp_path, {"--epochs 10": "--epochs 1"}, {"train": tiny})
 

@@ -12,11 +12,7 @@ from xcaps_keras import evaluate, load_model, train
 from xcaps_keras.core.schema import ATTRIBUTES
 from xcaps_keras.sources import open_nodules
 
-
-@pytest.fixture(autouse=True)
-def no_export(monkeypatch):
-    """Tracing a SavedModel takes longer than all the rest, and evaluation doesn't read it."""
-    monkeypatch.setattr("xcaps_keras.nodules.study.NoduleStudy.export", lambda *arguments: None)
+pytestmark = pytest.mark.usefixtures("no_export")
 
 
 def self_contained_page(folder):

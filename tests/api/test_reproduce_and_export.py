@@ -17,11 +17,10 @@ STORED = ROOT / "tests/stored_runs/format-1/xcaps-paper"
 
 
 def test_reproduce_trains_each_row_compares_them_and_goes_on_where_it_stopped(
-    tmp_path, monkeypatch
+    tmp_path, monkeypatch, no_export
 ):
     (tmp_path / "rows.yaml").write_text("xcaps: {cnn: [cnn, {}], mean: [cnn, {target: mean}]}")
     monkeypatch.setattr(reproduce, "EXPERIMENTS", tmp_path / "rows.yaml")
-    monkeypatch.setattr("xcaps_keras.nodules.study.NoduleStudy.export", lambda *arguments: None)
     small = {"filters": 4, "patch_size": 16, "primary_types": 1, "cohort_only": False}
     choice = {"data": write_data(tmp_path)["xcaps"], "out": tmp_path / "out", "preset": "paper"}
     choice |= {"fold": 2, "epochs": 1, "settings": small}

@@ -23,9 +23,7 @@ def call_of(monkeypatch):
 
     def run(function, line):
         real = getattr(xcaps_keras, function)
-        stand_in = create_autospec(real)
-        if function == "explain":
-            stand_in.return_value = {}
+        stand_in = create_autospec(real, return_value={})
         monkeypatch.setitem(vars(xcaps_keras), function, stand_in)
         assert main(line.split()) == 0
         call = stand_in.call_args

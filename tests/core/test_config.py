@@ -6,11 +6,7 @@ import yaml
 from tests.conftest import ROOT
 from tests.radiographs.tiny import FINDINGS, write_images
 from tests.studies import open_study
-from xcaps_keras.core.config import (
-    read_config_file,
-    resolve_settings,
-    settings_of,
-)
+from xcaps_keras.core.config import read_config_file, resolve_settings, settings_of
 from xcaps_keras.core.errors import InputError
 from xcaps_keras.core.runs import Run
 

@@ -139,9 +139,7 @@ def test_other_data_and_foreign_folders_are_refused(run, train, real_data, tmp_p
         train(out=other)
 
 
-def test_an_own_study_starts_from_the_shipped_model(real_data, tmp_path, monkeypatch):
-    monkeypatch.setattr("xcaps_keras.nodules.study.NoduleStudy.export", lambda *_: None)
-
+def test_an_own_study_starts_from_the_shipped_model(real_data, tmp_path, no_export):
     def own(rows):
         rows = rows.drop_duplicates("nodule").assign(Solidity=lambda r: 2.5 * (r["texture"] - 1))
         return rows[["nodule", "patient", "image", "Solidity", "malignancy"]]

@@ -48,7 +48,7 @@ def test_a_stored_run_predicts_as_it_did(run):
 
 @pytest.mark.parametrize("model", ["xcaps", "decaps"])
 def test_a_stored_run_evaluates_on_its_own_test_part_and_trains_again(
-    model, real_data, tmp_path, monkeypatch
+    model, real_data, tmp_path, no_export
 ):
     """Its data is made again here, so this also fails if a table's fingerprint has changed."""
     folder = shutil.copytree(ROOT / "tests/stored_runs/format-1" / model, tmp_path / "run")
@@ -64,7 +64,6 @@ def test_a_stored_run_evaluates_on_its_own_test_part_and_trains_again(
     assert sorted(rows.iloc[:, 0]) == sorted(stored.splits[0].test)
     assert 0 <= scored["summary"]["model"]["auc"]["value"] <= 1
 
-    monkeypatch.setattr(stored.task.study.resolve(), "export", lambda *arguments: None)
     again = xcaps_keras.train(
         model, data=data, config=folder / "config.json", out=tmp_path / "again"
     )

@@ -8,6 +8,7 @@ from xcaps_keras.core.config import resolve_settings
 from xcaps_keras.core.errors import InputError
 from xcaps_keras.core.runs import Split
 from xcaps_keras.radiographs.model.backbones import download_weights
+from xcaps_keras.radiographs.model.predictor import RadiographModel
 from xcaps_keras.radiographs.train.task import RadiographTask
 from xcaps_keras.sources import open_radiographs
 
@@ -17,6 +18,12 @@ def own_cache(tmp_path, monkeypatch):
     monkeypatch.setattr(
         "xcaps_keras.radiographs.model.feature_cache.cache_folder", lambda: tmp_path / "kept"
     )
+
+
+@pytest.fixture
+def loaded(model, monkeypatch):
+    """Commands get the test module's `model`, which is already loaded and traced."""
+    monkeypatch.setattr(RadiographModel, "load", lambda *_: model)
 
 
 @pytest.fixture(scope="session")

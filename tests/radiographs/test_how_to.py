@@ -6,8 +6,7 @@ from tests.doc_commands import run_page
 from tests.radiographs.tiny import TINY, write_images
 
 
-def test_training_on_ones_own_radiographs(tmp_path, monkeypatch):
-    monkeypatch.setattr("xcaps_keras.radiographs.study.RadiographStudy.export", lambda *_: None)
+def test_training_on_ones_own_radiographs(tmp_path, monkeypatch, no_export):
     monkeypatch.setattr("xcaps_keras.radiographs.evaluate.alterations.MOST_CASES", 2)
     monkeypatch.setattr("xcaps_keras.radiographs.evaluate.pictures.CASES_SHOWN", 1)
     rows = pd.read_csv(write_images(tmp_path / "images"))

@@ -41,12 +41,6 @@ def model(run):
     return RadiographModel.load(run)
 
 
-@pytest.fixture
-def loaded(model, monkeypatch):
-    """Commands get the model that is already loaded and traced."""
-    monkeypatch.setattr(RadiographModel, "load", lambda *_: model)
-
-
 @pytest.fixture(scope="module")
 def network(run):
     return keras.saving.load_model(run.fold_folder(0) / "model.keras")

@@ -16,7 +16,6 @@ from tests.doc_commands import run_page
 from xcaps_keras import InputError, explain, load_model
 from xcaps_keras.core.runs import Run
 from xcaps_keras.radiographs.data.images import read_radiograph
-from xcaps_keras.radiographs.model.predictor import RadiographModel
 
 SHIPPED = Run.open("shipped-decaps")
 
@@ -25,11 +24,6 @@ SHIPPED = Run.open("shipped-decaps")
 def model(hub_file):
     hub_file(SHIPPED.config.settings["backbone"])
     return load_model("shipped-decaps")
-
-
-@pytest.fixture
-def loaded(model, monkeypatch):
-    monkeypatch.setattr(RadiographModel, "load", lambda *_: model)
 
 
 @pytest.fixture(scope="module")

@@ -123,11 +123,6 @@ def tiny_run(table, **settings):
     return xcaps_keras.train("xcaps", data=table, out=out, epochs=1, settings=TINY | settings)
 
 
-@pytest.fixture
-def no_export(monkeypatch):
-    monkeypatch.setattr("xcaps_keras.nodules.study.NoduleStudy.export", lambda *_: None)
-
-
 def test_a_run_defined_by_an_outline_takes_a_mask(real_data, tmp_path, no_export):
     run = tiny_run(small_table(real_data, tmp_path / "table"), crop="outline")
     image = real_data / "lidc-nodules/images/0003-14-1.nii.gz"
