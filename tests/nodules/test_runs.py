@@ -241,3 +241,13 @@ def test_each_model_loads_in_a_new_process(tmp_path):
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
     for name, logits in expected.items():
         np.testing.assert_allclose(np.load(tmp_path / f"{name}.keras.npy"), logits, atol=1e-6)
+
+
+def test_a_training_on_patches_loads_no_scan_library(data):
+    """SimpleITK alone would add 90 MiB to the peak."""
+    program = (
+        "import sys, xcaps_keras.nodules.study, xcaps_keras.sources as sources;"
+        "sources.open_nodules(sys.argv[1]); print('SimpleITK' in sys.modules)"
+    )
+    done = subprocess.run([sys.executable, "-c", program, data], capture_output=True, check=True)
+    assert done.stdout.strip() == b"False"

@@ -1,6 +1,7 @@
 """The files that `xcaps explain` writes for a CT scan."""
 
 import logging
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -51,17 +52,19 @@ def write(
     is_one: bool,
 ) -> None:
     findings = [nodule.finding for nodule in found.nodules]
-    if is_one:
-        write_page(out / _REPORT, found.nodules[0].explained, scan, model)
-        write_json(out / _EXPLANATION, findings[0].content)
-    else:
-        write_scan_page(out / _REPORT, found, scan, model)
-        for finding in findings:
-            write_json(out / explanation_of(finding.label), finding.content)
-        write_nodule_table(out / _TABLE, findings)
-        write_markups(out / _MARKUPS, findings)
     labels = stored_labels(findings, scan)
-    write_mask(out / _MASK, labels, scan)
+    with ThreadPoolExecutor(1) as pool:  # packing the mask takes as long as drawing the page
+        mask = pool.submit(write_mask, out / _MASK, labels, scan)
+        if is_one:
+            write_page(out / _REPORT, found.nodules[0].explained, scan, model)
+            write_json(out / _EXPLANATION, findings[0].content)
+        else:
+            write_scan_page(out / _REPORT, found, scan, model)
+            for finding in findings:
+                write_json(out / explanation_of(finding.label), finding.content)
+            write_nodule_table(out / _TABLE, findings)
+            write_markups(out / _MARKUPS, findings)
+        mask.result()
     if source is not None:
         from xcaps_keras.nodules.exchange.dicom_report import write_dicom  # slow to import
 
