@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from xcaps_keras.nodules.data.scans import Scan
 from xcaps_keras.nodules.data.volumes import clip_hounsfield
@@ -54,9 +55,10 @@ def width_mm(pixels: np.ndarray, spacing: Spacing) -> float:
 def long_axis(pixels: np.ndarray, spacing: Spacing) -> np.ndarray:
     """The ends [2, 2], in mm, of the greatest width of pixels [n, 2] that are sorted by row."""
     # Only the first and last pixel of a row can be an end.
-    starts = np.flatnonzero(np.diff(pixels[:, 0], prepend=-1))
-    rim = pixels[np.union1d(starts, np.append(starts[1:], len(pixels)) - 1)] * spacing
-    distances = np.linalg.norm(rim[:, None] - rim, axis=-1)
+    is_end = np.ones(len(pixels), bool)
+    is_end[1:-1] = pixels[:-2, 0] != pixels[2:, 0]
+    rim = pixels[is_end] * spacing
+    distances = cdist(rim, rim)
     first, last = np.unravel_index(distances.round(6).argmax(), distances.shape)
     direction = (rim[last] - rim[first]) / distances.max() if first != last else np.eye(2)[0]
     return _to_the_edges(rim[first], rim[last], direction, spacing)

@@ -30,6 +30,8 @@ def trace(network: Network, scan: Scan, point: np.ndarray) -> Body | None:
         return None
     stack = _stack(outliner, first)
     seed = _largest(outliner, stack, first, point)
+    if seed is first:
+        return _body(stack)
     again = _stack(outliner, seed)
     body, rough = _body(again), _body(stack)
     # An outline that has left the point has slid onto a neighbour.
