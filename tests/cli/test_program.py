@@ -1,4 +1,5 @@
 import inspect
+import io
 import logging
 import re
 import subprocess
@@ -103,6 +104,14 @@ def test_errors_become_a_message_and_an_exit_code(monkeypatch, capsys, error, co
     warning, last = capsys.readouterr().err.splitlines()
     assert warning == "warning: Mind run"
     assert message in last
+
+
+def test_a_name_that_the_terminal_cannot_show_is_escaped(monkeypatch):
+    terminal = io.TextIOWrapper(io.BytesIO(), "cp1252", write_through=True)
+    monkeypatch.setattr(sys, "stdout", terminal)
+    monkeypatch.setitem(vars(xcaps_keras), "export", lambda run, out, **_: out)
+    assert main(["export", "run", "--out", "Zoë-肺"]) == 0
+    assert "Zoë-\\u80ba" in terminal.buffer.getvalue().decode("cp1252")
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Parse the command line, run the command, and turn its outcome into an exit code."""
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -55,6 +56,8 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Windows pipes can't hold every name
+        sys.stdout.reconfigure(errors="backslashreplace")
     words = explain.attach_positions(sys.argv[1:] if argv is None else argv)
     arguments = build_parser().parse_args(words)
     silence_tensorflow()
