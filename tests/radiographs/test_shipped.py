@@ -66,6 +66,20 @@ def test_an_inverted_film_gets_a_warning_and_no_map(loaded, tested, tmp_path):
     assert page.count("data:image/jpeg") == 1
 
 
+def test_the_page_marks_findings_whose_answer_is_worth_little(loaded, tested, tmp_path):
+    findings = explain(tested.index[0], out=tmp_path)["findings"]
+    expected = {
+        "Hernia": "too few cases to check",
+        "Emphysema": "poor at this finding",
+        "Nodule": "misses most cases",
+    }
+    page = (tmp_path / "report.html").read_text("utf-8")
+    for name, caution in expected.items():
+        assert findings[name]["caution"] == caution
+        assert f"{name} <small>{caution}</small>" in page
+    assert findings["Effusion"]["caution"] is None
+
+
 def test_the_how_to_runs(loaded, tested, real_data, tmp_path):
     shutil.copy(min(real_data.glob("rsna-dicom/**/*.dcm")), tmp_path / "chest.dcm")
     shutil.copy(tested.index[0], tmp_path / "chest.jpg")

@@ -86,7 +86,9 @@ def _caution(record: dict[str, Any] | None) -> str | None:
         return None
     if record["auc"] is None or record["positives"] < FEW_POSITIVES * record["folds"]:
         return "too few cases to check"
-    return "poor at this finding" if record["auc"] < _WEAK_AUC else None
+    if record["auc"] < _WEAK_AUC:
+        return "poor at this finding"
+    return "misses most cases" if 2 * record["true_calls"] < record["positives"] else None
 
 
 def _sentence(findings: dict[str, dict[str, Any]]) -> str:
