@@ -15,20 +15,20 @@ from sklearn.metrics import roc_auc_score
 
 from xcaps_keras.core.errors import InputError
 from xcaps_keras.core.runs import Run
-from xcaps_keras.nodules.data.scans import Scan, Voxel, read_scan
-from xcaps_keras.nodules.data.table import NoduleTable, read_nodule_table
-from xcaps_keras.nodules.explain.locate import Located, locate
-from xcaps_keras.nodules.model.predictor import NoduleModel
-from xcaps_keras.nodules.outline.body import Body
-from xcaps_keras.nodules.outline.measures import measure
-from xcaps_keras.nodules.outline.train.data import (
+from xcaps_keras.ct.body import Body
+from xcaps_keras.ct.measures import measure
+from xcaps_keras.ct.scans import Scan, Voxel, read_scan
+from xcaps_keras.ct.table import NoduleTable, read_nodule_table
+from xcaps_keras.finder.train.data import (
     FOLD,
     Candidate,
     parts_by_patient,
     read_candidates,
     read_volumes,
 )
-from xcaps_keras.nodules.outline.train.outliner_samples import Volume
+from xcaps_keras.finder.train.outliner_samples import Volume
+from xcaps_keras.nodules.model.predictor import NoduleModel
+from xcaps_keras.review.locate import Located, locate
 
 _CLICKS = 3
 _VESSELS = 60

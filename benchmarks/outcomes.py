@@ -13,7 +13,7 @@ from sklearn.metrics import roc_auc_score
 
 from xcaps_keras.core.runs import Run
 from xcaps_keras.core.schema import MALIGNANCY
-from xcaps_keras.nodules.data.outcome_column import OUTCOME
+from xcaps_keras.ct.outcome_column import OUTCOME
 from xcaps_keras.nodules.evaluate.baselines import is_malignant
 from xcaps_keras.nodules.model.predictor import NoduleModel
 from xcaps_keras.nodules.outcomes.fitting import fit_outcome, outcome_chance

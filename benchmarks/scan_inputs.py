@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import ndimage
 
-from xcaps_keras.nodules.data.scans import Voxel, read_scan
+from xcaps_keras.ct.scans import Voxel, read_scan
 
 _DENSE_HU, _LUNG_HU, _OPEN_AIR_HU = -400, -600, -950
 _AROUND_PIXELS = 25

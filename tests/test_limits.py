@@ -22,7 +22,7 @@ import nibabel, openpyxl, pydicom, SimpleITK
 from pathlib import Path
 from xcaps_keras import InputError
 from xcaps_keras.radiographs.data.images import read_radiograph
-from xcaps_keras.nodules.data.scans import read_scan
+from xcaps_keras.ct.scans import read_scan
 from xcaps_keras.core.tables import read_table
 
 cap = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize() + 128 * 2**20

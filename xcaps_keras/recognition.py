@@ -12,9 +12,9 @@ from xcaps_keras.core.kinds import Kind, Source
 from xcaps_keras.core.schema import OUTLINES
 from xcaps_keras.core.table_files import table_suffix
 from xcaps_keras.core.tables import has_columns, head_of, read_table
-from xcaps_keras.nodules.data.outcome_column import OUTCOME
-from xcaps_keras.nodules.data.table import READINGS_FILE
-from xcaps_keras.nodules.data.volumes import VOLUME_SUFFIXES, volume_format, volume_suffix
+from xcaps_keras.ct.outcome_column import OUTCOME
+from xcaps_keras.ct.table import READINGS_FILE
+from xcaps_keras.ct.volumes import VOLUME_SUFFIXES, volume_format, volume_suffix
 from xcaps_keras.radiographs.data.images import is_image, read_header
 
 _SAMPLED_FILES = 100  # enough to tell a folder of CT from one of radiographs

@@ -73,7 +73,7 @@ NODULES = Task(
     recipe=Lazy("nodules.train.recipe:NoduleRecipe"),
     load=Lazy("nodules.model.predictor:NoduleModel.load"),
     predict=Lazy("nodules.predict:predict_nodules"),
-    explain=Lazy("nodules.explain.flow:explain_scan"),
+    explain=Lazy("review.flow:explain_scan"),
     evaluate=Lazy("nodules.evaluate.flow:evaluate_nodules"),
     check=Lazy("nodules.check:check_nodules"),
 )

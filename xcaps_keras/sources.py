@@ -12,14 +12,14 @@ from xcaps_keras.core.errors import InputError
 from xcaps_keras.core.files import PathLike
 from xcaps_keras.core.kinds import Kind, Source
 from xcaps_keras.core.schema import ATTRIBUTE_SCALES, Scale, TaskName
-from xcaps_keras.nodules.data.patches import is_whole_scan
-from xcaps_keras.nodules.data.table import (
+from xcaps_keras.ct.patches import is_whole_scan
+from xcaps_keras.ct.table import (
     READINGS_FILE,
     NoduleTable,
     read_nodule_table,
     table_of_patches,
 )
-from xcaps_keras.nodules.data.volumes import volume_files
+from xcaps_keras.ct.volumes import volume_files
 from xcaps_keras.radiographs.data.table import RadiographTable
 from xcaps_keras.recognition import recognise
 

@@ -9,9 +9,9 @@ from data_prep.lidc.nodules import Nodule
 from xcaps_keras.core.errors import InputError
 from xcaps_keras.core.files import atomic
 from xcaps_keras.core.schema import AIR_HU
-from xcaps_keras.nodules.data.ct_checks import check_hounsfield
-from xcaps_keras.nodules.data.dicom import Series, Slice
-from xcaps_keras.nodules.data.volumes import crop
+from xcaps_keras.ct.checks import check_hounsfield
+from xcaps_keras.ct.dicom import Series, Slice
+from xcaps_keras.ct.volumes import crop
 
 _SLICE_SIDE = 512
 _SAME_SLICE_MM = 0.1

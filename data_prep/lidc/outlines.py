@@ -6,8 +6,8 @@ import pandas as pd
 from data_prep.lidc.database import SCORES, annotated_scans
 from data_prep.lidc.nodules import nodules_of
 from xcaps_keras.core.schema import AIR_HU, ATTRIBUTES, OUTLINES
-from xcaps_keras.nodules.data.patches import Patch
-from xcaps_keras.nodules.data.table import NoduleTable
+from xcaps_keras.ct.patches import Patch
+from xcaps_keras.ct.table import NoduleTable
 
 
 def outlines_table() -> NoduleTable:

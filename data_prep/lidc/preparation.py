@@ -17,8 +17,8 @@ from xcaps_keras.core.errors import InputError
 from xcaps_keras.core.files import PathLike
 from xcaps_keras.core.folders import check_name, files_under, is_hidden
 from xcaps_keras.core.tables import read_table, write_table
-from xcaps_keras.nodules.data.dicom import Series, index_folder, read_slices
-from xcaps_keras.nodules.data.table import READINGS_FILE
+from xcaps_keras.ct.dicom import Series, index_folder, read_slices
+from xcaps_keras.ct.table import READINGS_FILE
 
 logger = logging.getLogger(__name__)
 

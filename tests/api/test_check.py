@@ -11,7 +11,7 @@ from tests.nodule_data import small_table
 from tests.radiograph_files import write_chexpert, write_own_table
 from xcaps_keras import check
 from xcaps_keras.cli import main
-from xcaps_keras.nodules.data.patches import read_patch
+from xcaps_keras.ct.patches import read_patch
 
 
 def assert_each_is_named(messages, expected):

@@ -6,8 +6,8 @@ import pytest
 from xcaps_keras import InputError, sample
 from xcaps_keras.api import sample as module
 from xcaps_keras.cli import main
-from xcaps_keras.nodules.data.scans import read_scan
-from xcaps_keras.nodules.phantom import NODULES
+from xcaps_keras.ct.phantom import NODULES
+from xcaps_keras.ct.scans import read_scan
 
 
 def test_each_listed_position_is_a_nodule_of_its_kind_in_lung(tmp_path):

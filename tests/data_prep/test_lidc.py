@@ -15,7 +15,7 @@ from data_prep.lidc.database import annotated_scans
 from data_prep.lidc.nodules import nodules_of
 from tests import ct_files
 from xcaps_keras import InputError, prepare_lidc
-from xcaps_keras.nodules.data.table import read_nodule_table
+from xcaps_keras.ct.table import read_nodule_table
 
 SAMPLE_SCAN = 14
 # With it: a scan whose tolerance must tighten, one where that fails, and one with holes.

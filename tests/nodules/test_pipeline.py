@@ -10,9 +10,9 @@ from xcaps_keras.core.config import resolve_settings
 from xcaps_keras.core.errors import InputError
 from xcaps_keras.core.settings import TrainingSettings
 from xcaps_keras.core.splits import make_splits
+from xcaps_keras.ct.table import read_nodule_table
 from xcaps_keras.nodules.data.pipeline import cut_patches, load_samples
 from xcaps_keras.nodules.data.samples import NoduleSamples, stack_slices
-from xcaps_keras.nodules.data.table import read_nodule_table
 from xcaps_keras.nodules.study import nodule_strata
 
 TUNED = resolve_settings("nodules", "xcaps", "tuned", {})

@@ -17,7 +17,7 @@ from xcaps_keras import InputError
 from xcaps_keras.core.config import resolve_settings
 from xcaps_keras.core.runs import SHIPPED_RUN, Run
 from xcaps_keras.core.schema import ATTRIBUTES
-from xcaps_keras.nodules.data.table import read_nodule_table
+from xcaps_keras.ct.table import read_nodule_table
 from xcaps_keras.nodules.model.builders import build_nodule_model
 from xcaps_keras.nodules.model.predictor import NoduleModel
 from xcaps_keras.nodules.train.transfer import start_from_run

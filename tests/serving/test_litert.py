@@ -13,11 +13,12 @@ from hypothesis import strategies as st
 import xcaps_keras
 from tests.conftest import ROOT
 from tests.ct_files import NODULES
+from xcaps_keras.ct.scans import read_scan
+from xcaps_keras.finder import networks as finder
+from xcaps_keras.finder import views
 from xcaps_keras.nodules.data.pipeline import cut_patches, warp
-from xcaps_keras.nodules.data.scans import read_scan
 from xcaps_keras.nodules.model.ensemble import view_turns, views_by_fold
 from xcaps_keras.nodules.model.lite import LiteGraph, ViewCutter
-from xcaps_keras.nodules.outline import finder, views
 from xcaps_keras.nodules.settings import NoduleSettings
 
 STALE = "The shipped LiteRT copy is out of date. Run .ci/ship-fast --all."

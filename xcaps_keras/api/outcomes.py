@@ -8,7 +8,7 @@ from xcaps_keras.core.errors import InputError
 from xcaps_keras.core.files import PathLike
 from xcaps_keras.core.kinds import Kind
 from xcaps_keras.core.tables import has_columns
-from xcaps_keras.nodules.data.outcome_column import OUTCOME
+from xcaps_keras.ct.outcome_column import OUTCOME
 from xcaps_keras.recognition import recognise
 from xcaps_keras.registry import NODULES, Lazy, Task
 

@@ -8,8 +8,8 @@ from xcaps_keras.core.errors import InputError
 from xcaps_keras.core.files import PathLike
 from xcaps_keras.core.outputs import guarded
 from xcaps_keras.core.tables import write_table
-from xcaps_keras.nodules.data.nifti import NIFTI_SUFFIXES, SYNTHETIC, write_nifti
-from xcaps_keras.nodules.phantom import NODULES, make_phantom
+from xcaps_keras.ct.nifti import NIFTI_SUFFIXES, SYNTHETIC, write_nifti
+from xcaps_keras.ct.phantom import NODULES, make_phantom
 
 
 def sample(out: PathLike, *, overwrite: bool = False) -> tuple[Path, Path]:

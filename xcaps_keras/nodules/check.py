@@ -14,13 +14,13 @@ from xcaps_keras.core.kinds import Kind, Source
 from xcaps_keras.core.row_faults import refuse_lines, sound_rows
 from xcaps_keras.core.schema import ATTRIBUTE_SCALES, MALIGNANCY, OUTLINES_NOTICE, SPLIT
 from xcaps_keras.core.tables import has_columns, read_table
-from xcaps_keras.nodules.data.candidates import COORDINATES, ScanFolder, read_candidates
-from xcaps_keras.nodules.data.dicom import Series, index_folder
-from xcaps_keras.nodules.data.outcome_column import OUTCOME, blanks_note, read_outcomes
-from xcaps_keras.nodules.data.patches import is_whole_scan, read_patch
-from xcaps_keras.nodules.data.scans import Scan, read_scan, scan_of_series
-from xcaps_keras.nodules.data.table import UNDECIDED, NoduleTable
-from xcaps_keras.nodules.data.volumes import volume_files, volume_suffix
+from xcaps_keras.ct.candidates import COORDINATES, ScanFolder, read_candidates
+from xcaps_keras.ct.dicom import Series, index_folder
+from xcaps_keras.ct.outcome_column import OUTCOME, blanks_note, read_outcomes
+from xcaps_keras.ct.patches import is_whole_scan, read_patch
+from xcaps_keras.ct.scans import Scan, read_scan, scan_of_series
+from xcaps_keras.ct.table import UNDECIDED, NoduleTable
+from xcaps_keras.ct.volumes import volume_files, volume_suffix
 
 _SCANS_DESCRIBED = 10
 

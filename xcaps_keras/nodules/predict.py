@@ -8,9 +8,9 @@ from xcaps_keras.core.files import PathLike
 from xcaps_keras.core.kinds import Kind, Source
 from xcaps_keras.core.predictions import Predictions
 from xcaps_keras.core.runs import Run
-from xcaps_keras.nodules.data.table import NoduleTable
-from xcaps_keras.nodules.explain.candidates import predict_candidates
+from xcaps_keras.ct.table import NoduleTable
 from xcaps_keras.nodules.model.predictor import NoduleModel
+from xcaps_keras.review.candidates import predict_candidates
 
 
 def predict_nodules(

@@ -15,8 +15,8 @@ from xcaps_keras.core.files import PathLike
 from xcaps_keras.core.runs import Split
 from xcaps_keras.core.schema import CALCIFICATION, MALIGNANCY, OUTLINES_NOTICE, SPLIT
 from xcaps_keras.core.splits import make_splits
+from xcaps_keras.ct.table import NoduleTable
 from xcaps_keras.nodules.data.samples import NoduleSamples
-from xcaps_keras.nodules.data.table import NoduleTable
 from xcaps_keras.nodules.model.predictor import NoduleModel
 from xcaps_keras.nodules.settings import NoduleSettings
 from xcaps_keras.nodules.train.task import NoduleTask

@@ -7,7 +7,7 @@ import pytest
 from tests.conftest import ROOT
 from tests.nodule_data import small_table
 from xcaps_keras import load_model
-from xcaps_keras.nodules.data.table import read_nodule_table
+from xcaps_keras.ct.table import read_nodule_table
 from xcaps_keras.nodules.evaluate.faithfulness import faithfulness_metrics, probe
 from xcaps_keras.nodules.evaluate.slices import Slice, predict_slices
 

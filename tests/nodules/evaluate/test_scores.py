@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from xcaps_keras.nodules.data.table import read_nodule_table
+from xcaps_keras.ct.table import read_nodule_table
 from xcaps_keras.nodules.evaluate.baselines import (
     constant_guess,
     diameter_alone,

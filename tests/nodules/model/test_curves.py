@@ -8,8 +8,8 @@ from scipy.special import expit, softmax
 
 import xcaps_keras
 from xcaps_keras.core.schema import ATTRIBUTE_SCALES, SIZE_RANGE_MM
+from xcaps_keras.ct.table import read_nodule_table
 from xcaps_keras.layers.malignancy_heads import CurveHead
-from xcaps_keras.nodules.data.table import read_nodule_table
 from xcaps_keras.nodules.model.curves import Curves, directions_of
 from xcaps_keras.nodules.train.calibration import platt_scaling
 from xcaps_keras.nodules.train.curve_fit import fit_curves

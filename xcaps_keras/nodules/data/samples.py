@@ -12,9 +12,9 @@ from tqdm import tqdm
 
 from xcaps_keras.core.errors import InputError
 from xcaps_keras.core.schema import AIR_HU, MALIGNANCY, MALIGNANCY_LEVELS, SIZE
+from xcaps_keras.ct.patches import Patch
+from xcaps_keras.ct.table import COHORT_READERS, NoduleTable, read_nodule_table
 from xcaps_keras.nodules.data.concept_scales import ConceptScales
-from xcaps_keras.nodules.data.patches import Patch
-from xcaps_keras.nodules.data.table import COHORT_READERS, NoduleTable, read_nodule_table
 from xcaps_keras.nodules.settings import NoduleSettings
 
 LEAST_SIGMA = 0.05

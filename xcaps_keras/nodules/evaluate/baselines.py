@@ -8,7 +8,7 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 
 from xcaps_keras.core.report.metrics import round_half_up
 from xcaps_keras.core.schema import MALIGNANCY, SIZE
-from xcaps_keras.nodules.data.table import UNDECIDED
+from xcaps_keras.ct.table import UNDECIDED
 
 
 def is_malignant(score: pd.Series) -> pd.Series:

@@ -10,7 +10,7 @@ from xcaps_keras.core.files import PathLike
 from xcaps_keras.core.report.plan import Earlier, Plan, plan_evaluation
 from xcaps_keras.core.report.results import Result
 from xcaps_keras.core.runs import Run, Split
-from xcaps_keras.nodules.data.outcome_column import OUTCOME
+from xcaps_keras.ct.outcome_column import OUTCOME
 from xcaps_keras.nodules.evaluate.scoring import score_ratings
 from xcaps_keras.nodules.model.predictor import CONCEPTS_FOLDER
 from xcaps_keras.nodules.outcomes.fitting import learned_outcomes

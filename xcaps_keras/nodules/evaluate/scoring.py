@@ -12,7 +12,7 @@ from xcaps_keras.core.errors import InputError
 from xcaps_keras.core.report.plan import Plan
 from xcaps_keras.core.report.results import Picture, Result
 from xcaps_keras.core.schema import CALCIFICATION, MALIGNANCY, SIZE
-from xcaps_keras.nodules.data.table import NoduleTable
+from xcaps_keras.ct.table import NoduleTable
 from xcaps_keras.nodules.evaluate.baselines import constant_guess, diameter_alone, safest_rating
 from xcaps_keras.nodules.evaluate.explanation_checks import (
     check_outputs,

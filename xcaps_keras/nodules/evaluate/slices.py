@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from xcaps_keras.nodules.data.patches import Patch
+from xcaps_keras.ct.patches import Patch
 
 if TYPE_CHECKING:
     from xcaps_keras.nodules.model.predictor import NoduleModel

@@ -7,10 +7,10 @@ import keras
 from keras import layers
 
 from xcaps_keras.core.schema import AIR_HU, DENSEST_HU
+from xcaps_keras.ct.windows import CT_WINDOWS
 from xcaps_keras.layers.nodule_features import RegionSummary, Windows
 from xcaps_keras.layers.primary_caps import PrimaryCaps
-from xcaps_keras.nodules.model.unet import unet
-from xcaps_keras.nodules.outline.views import CT_WINDOWS
+from xcaps_keras.layers.unet import unet
 from xcaps_keras.nodules.settings import NoduleSettings
 from xcaps_keras.ops.squash import Tensor
 

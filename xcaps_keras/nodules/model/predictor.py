@@ -21,8 +21,8 @@ from xcaps_keras.core.schema import (
     PROBABILITY_COLUMNS,
     Scale,
 )
+from xcaps_keras.ct.patches import Patch
 from xcaps_keras.nodules.data.concept_scales import ConceptScales
-from xcaps_keras.nodules.data.patches import Patch
 from xcaps_keras.nodules.model.ensemble import CONCEPTS_FOLDER as CONCEPTS_FOLDER
 from xcaps_keras.nodules.model.ensemble import (
     Calibrations,
@@ -39,7 +39,7 @@ if TYPE_CHECKING:
     import keras
     import pandas as pd
 
-    from xcaps_keras.nodules.data.table import NoduleTable
+    from xcaps_keras.ct.table import NoduleTable
     from xcaps_keras.nodules.model.graph import NoduleGraph
 
 CAPSULES_FILE = "capsules.npz"

@@ -19,7 +19,7 @@ from xcaps_keras.core.training.faults import LOCK_FILE
 from xcaps_keras.core.training.loop import refuse_used_fold
 from xcaps_keras.core.training.run_setup import package_versions, set_up_run
 from xcaps_keras.core.training.study import distinct_folds
-from xcaps_keras.nodules.data.outcome_column import OUTCOME
+from xcaps_keras.ct.outcome_column import OUTCOME
 from xcaps_keras.nodules.model.predictor import CONCEPTS_FOLDER, NoduleModel
 from xcaps_keras.nodules.outcomes.candidates import CandidateTable
 from xcaps_keras.nodules.outcomes.fitting import FEWEST_OF_A_CLASS, can_be_fitted, fit_outcome

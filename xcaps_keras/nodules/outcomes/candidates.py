@@ -15,8 +15,8 @@ from xcaps_keras.core.row_faults import refuse_rows, refusing_together
 from xcaps_keras.core.schema import SPLIT
 from xcaps_keras.core.split_column import read_split
 from xcaps_keras.core.tables import read_table
-from xcaps_keras.nodules.data.candidates import COLUMNS, ScanFolder, read_candidates
-from xcaps_keras.nodules.data.outcome_column import OUTCOME, blanks_note, read_outcomes
+from xcaps_keras.ct.candidates import COLUMNS, ScanFolder, read_candidates
+from xcaps_keras.ct.outcome_column import OUTCOME, blanks_note, read_outcomes
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,8 +11,8 @@ from sklearn.linear_model import LogisticRegression
 
 from xcaps_keras.core.runs import Run
 from xcaps_keras.core.schema import Scale
-from xcaps_keras.nodules.data.outcome_column import OUTCOME
-from xcaps_keras.nodules.data.table import NoduleTable
+from xcaps_keras.ct.outcome_column import OUTCOME
+from xcaps_keras.ct.table import NoduleTable
 from xcaps_keras.nodules.model.curves import Curves
 from xcaps_keras.nodules.outcomes.curves import fit_outcome_curves
 from xcaps_keras.nodules.outcomes.predictions import DIAMETER, predict_cases

@@ -11,7 +11,7 @@ from xcaps_keras.core.report.bootstrap import Bootstrap, differences
 from xcaps_keras.core.report.charts import roc_picture
 from xcaps_keras.core.report.metrics import Scores, calibration_scores, detection_scores
 from xcaps_keras.core.report.results import Picture
-from xcaps_keras.nodules.data.outcome_column import OUTCOME
+from xcaps_keras.ct.outcome_column import OUTCOME
 from xcaps_keras.nodules.evaluate.metrics import CALIBRATED, size_groups
 from xcaps_keras.nodules.evaluate.pictures import CASES_SHOWN, case_picture, reliability_picture
 from xcaps_keras.nodules.evaluate.slices import View

@@ -9,10 +9,10 @@ import pandas as pd
 
 from xcaps_keras.core.errors import InputError
 from xcaps_keras.core.schema import SIZE
-from xcaps_keras.nodules.data.table import NoduleTable
+from xcaps_keras.ct.table import NoduleTable
 from xcaps_keras.nodules.evaluate.slices import VIEWS, Slice, View
-from xcaps_keras.nodules.explain.candidates import locate_candidates
 from xcaps_keras.nodules.outcomes.candidates import CandidateTable
+from xcaps_keras.review.candidates import locate_candidates
 
 if TYPE_CHECKING:
     from xcaps_keras.nodules.model.predictor import NoduleModel

@@ -12,11 +12,10 @@ from xcaps_keras.core.report.plan import Part, Plan
 from xcaps_keras.core.report.results import Result
 from xcaps_keras.core.runs import Run
 from xcaps_keras.core.schema import DISCLAIMER, MALIGNANCY
-from xcaps_keras.nodules.data.outcome_column import OUTCOME
+from xcaps_keras.ct.outcome_column import OUTCOME
 from xcaps_keras.nodules.evaluate.faithfulness import Probes, faithfulness_metrics, probe
 from xcaps_keras.nodules.evaluate.pictures import dose_pictures
 from xcaps_keras.nodules.evaluate.slices import View
-from xcaps_keras.nodules.explain.explanation import OUTCOME_DISCLAIMER
 from xcaps_keras.nodules.model.predictor import CONCEPTS_FOLDER, NoduleModel
 from xcaps_keras.nodules.outcomes.fitting import (
     fit_size,
@@ -34,6 +33,7 @@ from xcaps_keras.nodules.outcomes.metrics import (
     outcome_pictures,
 )
 from xcaps_keras.nodules.outcomes.predictions import DIAMETER, OUTLINED, predict_cases
+from xcaps_keras.review.explanation import OUTCOME_DISCLAIMER
 
 
 def score_outcomes(plan: Plan[Any], threshold: float | None) -> Result:

@@ -11,8 +11,8 @@ from scipy.special import logit
 from xcaps_keras.core.errors import InputError
 from xcaps_keras.core.files import atomic
 from xcaps_keras.core.schema import MALIGNANCY
+from xcaps_keras.ct.table import UNDECIDED, NoduleTable
 from xcaps_keras.nodules.data.samples import NoduleSamples
-from xcaps_keras.nodules.data.table import UNDECIDED, NoduleTable
 from xcaps_keras.nodules.model.graph import SUREST
 from xcaps_keras.nodules.model.predictor import CAPSULES_FILE, Arrays, NoduleModel
 

@@ -10,10 +10,10 @@ import tensorflow as tf
 from xcaps_keras.core.runs import Split
 from xcaps_keras.core.schema import AIR_HU, DENSEST_HU
 from xcaps_keras.core.training.recipe import epoch_dataset
+from xcaps_keras.ct.table import NoduleTable
 from xcaps_keras.layers.output_loss import OutputLoss
 from xcaps_keras.nodules.data.pipeline import load_samples
 from xcaps_keras.nodules.data.samples import NoduleSamples
-from xcaps_keras.nodules.data.table import NoduleTable
 from xcaps_keras.nodules.model.builders import build_nodule_model
 from xcaps_keras.nodules.settings import NoduleSettings
 from xcaps_keras.nodules.train.task import LUNG_WINDOW_TOP_HU, SCORE_BEND

@@ -1,0 +1,258 @@
+"""The page in a real browser, beside what `--assume` gives."""
+
+import copy
+import json
+import re
+import shlex
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import xcaps_keras
+from tests import ct_files
+from tests.browser import chromium
+from tests.conftest import ROOT
+from xcaps_keras.core.report.pages import render_page
+from xcaps_keras.ct.scans import read_scan
+from xcaps_keras.nodules.model.curves import Curves
+from xcaps_keras.review import explanation, page, wording
+from xcaps_keras.review.explanation import explain_point
+from xcaps_keras.review.sliders import Slider
+
+POINT = np.array(ct_files.NODULES["0003-14-1"])
+NUMBER = re.compile(r"[-+]?\d+(?:\.\d+)?")
+SHOWN = """Object.fromEntries([
+    ...[...document.querySelectorAll("[data-show]")].map((e) => [e.dataset.show, e.textContent]),
+    ...[...document.querySelectorAll("[data-bar]")].map((e) => [
+        "bar " + e.dataset.bar,
+        e.className.replace("raises", "+").replace("lowers", "-")
+            + parseFloat(e.style.width).toFixed(1),
+    ]),
+    ["marked", [...document.querySelectorAll(".concept[data-assumed] input")].map(
+        (e) => e.name).sort().join()],
+])"""
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as started:
+        yield started
+
+
+@pytest.fixture(scope="module")
+def scan(real_data, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("ct") / "dicom"
+    return read_scan(ct_files.save(ct_files.real_crop(real_data), folder))
+
+
+@pytest.fixture(scope="module")
+def model():
+    return xcaps_keras.load_model()
+
+
+@pytest.fixture(scope="module")
+def adapted(model):
+    """The same model, with curves to an outcome that are unlike its curves to the rating."""
+    heights = np.random.default_rng(0).normal(0, 0.7, (len(model.concepts), 7))
+    adapted = copy.copy(model)
+    adapted.outcome_curves = Curves.of_heights(model.concepts, heights, np.array([0, -0.4]))
+    return adapted
+
+
+@pytest.fixture(scope="module")
+def explained(model, scan):
+    return explain_point(model, scan, POINT)
+
+
+@pytest.fixture
+def outlined_once(explained, monkeypatch):
+    """An assumption comes after the outline, which is most of the wait."""
+    monkeypatch.setattr(explanation, "locate", lambda *_, **__: explained.located)
+
+
+@pytest.fixture
+def show(browser, scan, model, tmp_path):
+    def show(explained, model=model, **size):
+        file = tmp_path / f"{len(list(tmp_path.iterdir()))}.html"
+        page.write_page(file, explained, scan, model)
+        browser.open(file, **size)
+        return file
+
+    return show
+
+
+def text_of(browser, selector="article"):
+    """What can be seen: nothing that is hidden or folded away."""
+    return browser.evaluate(f"document.querySelector({json.dumps(selector)}).innerText")
+
+
+def slide(browser, name, value, within="article"):
+    browser.evaluate(
+        f"""{{
+            const sliders = [...document.querySelectorAll("{within} input[type=range]")];
+            const slider = sliders.find((each) => each.name === {json.dumps(name)});
+            slider.value = {value};
+            slider.dispatchEvent(new Event("input"));
+        }}"""
+    )
+
+
+def assert_reads_alike(shown, expected):
+    """The same words, and numbers that differ at most by the rounding of their last digit."""
+    assert shown.keys() == expected.keys()
+    for key, text in expected.items():
+        assert NUMBER.sub("#", shown[key]) == NUMBER.sub("#", text), key
+        for got, wanted in zip(NUMBER.findall(shown[key]), NUMBER.findall(text), strict=True):
+            last_digit = 10.0 ** -len(wanted.partition(".")[2]) if "." in wanted else 0
+            assert float(got) == pytest.approx(float(wanted), abs=1.01 * last_digit), key
+
+
+def changed(explained, **content):
+    content = explained.content | content
+    return replace(explained, content=content | {"sentence": wording.sentence(content)})
+
+
+def test_the_page_leads_with_the_size_and_stands_alone(browser, show, scan, explained):
+    file, content = show(explained), explained.content
+    text = text_of(browser)
+    long_axis, volume = f"{content['long_axis_mm']:.1f} mm", f"{content['volume_mm3']:,.0f} mm³"
+    assert text.index(long_axis) < text.index(volume) < text.index("Malignancy")
+    assert content["sentence"] in text and "not a medical device" in text_of(browser, "body")
+    [image] = [one for one in scan.dicom_slices if one.origin[2] == content["centre_lps"][2]]
+    assert f"(DICOM image {image.instance:g})" in text
+    assert "Size is not the long axis" in text and "your" not in text.lower()
+    assert browser.evaluate("[...document.images].filter((each) => each.naturalWidth).length") >= 8
+    asked = {each["request"]["url"][:5] for each in browser.happened("Network.requestWillBeSent")}
+    assert asked <= {"file:", "data:"} and not re.search(r'(src|href)="(?!data:)', file.read_text())
+    assert not re.search(r"Secret\^Name|19470321", file.read_text())
+
+
+@pytest.mark.usefixtures("outlined_once")
+@pytest.mark.parametrize("which", ["model", "adapted"])
+def test_the_sliders_give_what_assume_gives(browser, show, scan, which, request):
+    model, random = request.getfixturevalue(which), np.random.default_rng(1)
+    plain = explain_point(model, scan, POINT)
+    positions = {name: Slider.on(scale).positions for name, scale in model.concepts.items()}
+    everything = {name: float(random.choice(each)) for name, each in positions.items()}
+    for assume in ({"size": 5.0, "spiculation": 1.0}, {"calcification": 0.3}, everything):
+        assumed = explain_point(model, scan, POINT, assume=assume)
+        show(assumed, model)
+        expected = browser.evaluate(SHOWN)
+        show(plain, model)
+        for name, value in assume.items():
+            slide(browser, name, value)
+        shown = browser.evaluate(SHOWN)
+        assert_reads_alike(shown, expected)
+        content = assumed.content
+        assert float(shown["exact-malignancy"]) == pytest.approx(content["malignancy"], abs=0.01)
+        typed = dict(word.split("=") for word in shlex.split(shown["flags"])[1::2])
+        assert {name: float(value) for name, value in typed.items()} == assume
+        if which == "adapted":
+            assert float(shown["exact-p_outcome"][:-1]) == pytest.approx(
+                100 * content["p_outcome"], abs=0.1
+            )
+
+
+@pytest.mark.usefixtures("outlined_once")
+def test_a_curve_passes_through_what_each_value_would_give(browser, show, model, scan, explained):
+    show(explained)
+    points, left, top = browser.evaluate(
+        """{
+            const chart = document.querySelector(".concept:has([name=size]) .curve");
+            const {left, top} = chart.querySelector(".now").style;
+            [chart.querySelector("polyline").getAttribute("points"), left, top];
+        }"""
+    )
+    low, high = model.concepts["size"]
+    across, down = np.array([point.split(",") for point in points.split()], float).T / 100
+    at_8_mm = explain_point(model, scan, POINT, assume={"size": 8}).content["malignancy"]
+    assert np.interp(8, low + across * (high - low), 5 - 4 * down) == pytest.approx(at_8_mm, 1e-3)
+    dot = low + float(left[:-1]) / 100 * (high - low), 5 - float(top[:-1]) / 25
+    content = explained.content
+    assert dot == pytest.approx((content["attributes"]["size"], content["malignancy"]), 1e-3)
+
+
+@pytest.mark.parametrize("width", [1280, 360])
+def test_the_mouse_moves_a_slider_and_reset_takes_it_back(browser, show, explained, width):
+    show(explained, width=width)
+    before = browser.evaluate(SHOWN)
+    assert browser.evaluate("document.documentElement.scrollWidth") <= width
+
+    browser.click("[name=size]", across=0.1)
+    # The sentence above has grown, and the slider is still under the pointer.
+    box = browser.evaluate("document.querySelector('[name=size]').getBoundingClientRect().toJSON()")
+    assert box["y"] + box["height"] / 2 == pytest.approx(450, abs=1.5)
+    browser.click("[name=texture]", across=0.1)
+    assert browser.evaluate(SHOWN)["marked"] == "size,texture"
+    assert "with your values" in text_of(browser, ".cards")
+    assert "Without the assumptions" in text_of(browser, ".sentence")
+    assert browser.evaluate("document.documentElement.scrollWidth") <= width
+
+    browser.click(".concept:has([name=size]) .undo")
+    assert browser.evaluate(SHOWN)["marked"] == "texture"
+    browser.click(".reset")
+    assert_reads_alike(browser.evaluate(SHOWN), before)
+    assert "your" not in text_of(browser).lower()
+
+
+@pytest.mark.usefixtures("outlined_once")
+def test_reset_also_takes_back_the_commands_assumptions(browser, show, model, scan, explained):
+    show(explained)
+    own = browser.evaluate(SHOWN)
+    show(explain_point(model, scan, POINT, assume={"Margin": 1.234}))
+    assert text_of(browser, "[data-show=flags]") == "--assume margin=1.234"
+    browser.click(".reset")
+    assert_reads_alike(browser.evaluate(SHOWN), own)
+
+
+def test_no_score_shows_before_a_doubt_is_read(browser, show, explained):
+    warnings = ["This is probably a vessel.", "The slices are uneven."]
+    doubted = changed(explained, nodule_found=False, warnings=warnings)
+    assert doubted.content["sentence"].startswith(warnings[0])
+    show(doubted)
+    text = text_of(browser)
+    assert text.startswith("This may not be a nodule") and all(each in text for each in warnings)
+    assert not re.search("of 5|suspicious|unlikely|mm³", text)
+    browser.click(".anyway summary")
+    assert wording.verdict(doubted.content) in text_of(browser)
+
+
+def test_a_mass_is_called_one_above_its_score(browser, show, explained):
+    mass = changed(explained, long_axis_mm=48.0, warnings=["This is a mass."])
+    assert mass.content["sentence"].index("a mass") < mass.content["sentence"].index("Malignancy")
+    show(mass)
+    assert text_of(browser).index("This is a mass.") < text_of(browser).index("Malignancy")
+
+
+def test_a_stored_run_has_no_sliders_and_says_why(browser, show, scan, explained):
+    stored = xcaps_keras.load_model(ROOT / "tests/stored_runs/format-1/xcaps-paper")
+    show(explain_point(stored, scan, POINT, body=explained.located.body), stored)
+    assert "effects include more than the scores" in text_of(browser)
+    assert "nothing else" not in text_of(browser) and "Your outline" in text_of(browser)
+    assert browser.evaluate("document.querySelectorAll('[type=range], .curve').length") == 0
+
+
+def test_nodules_on_one_page_are_apart_and_their_names_are_text(
+    browser, explained, scan, model, tmp_path
+):
+    name = "<b>left</b> & </script>"
+    first, second = (page.nodule_section(explained, scan, model, at, name) for at in "ab")
+    file, context = tmp_path / "report.html", {"section": first + second, "sentence": ""}
+    render_page("review/templates/explanation.html", file, **context)
+    browser.open(file)
+    before = text_of(browser, "#a")
+    slide(browser, "size", 3, within="#b")
+    assert text_of(browser, "#a") == before != text_of(browser, "#b")
+    assert before.startswith(name)
+    ids = browser.evaluate("[...document.querySelectorAll('[id]')].map((each) => each.id)")
+    assert len(ids) == len(set(ids))
+
+
+@pytest.mark.parametrize("scale", [(1, 5), (0, 1), (2, 50), (0, 1000), (-0.25, 0.33)])
+def test_a_slider_spans_any_scale_in_steps_that_can_be_typed(scale):
+    slider = Slider.on(scale)
+    positions = slider.positions
+    assert 40 < len(positions) <= 500 and positions[0] == scale[0]
+    assert 0 <= scale[1] - positions[-1] < slider.step
+    assert [float(slider.text(each)) for each in positions] == positions.tolist()

@@ -1,0 +1,1 @@
+"""CT scans, outlines and nodules as plain data, with no model."""

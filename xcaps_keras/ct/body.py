@@ -1,0 +1,66 @@
+"""A nodule's outline in 3D, on the voxels of its scan."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from xcaps_keras.ct.scans import Scan, Voxel
+
+SEARCH_MM = 5.0  # how far from a nodule's edge a point may lie
+
+
+@dataclass(frozen=True, eq=False)
+class Body:
+    corner: Voxel  # where `inside` starts in the scan
+    inside: np.ndarray  # bool [slice, row, column], with at least one voxel
+
+    @classmethod
+    def of_sections(cls, sections: Mapping[int, np.ndarray]) -> Self:
+        """From each slice's pixels [n, 2], as rows and columns."""
+        voxels = np.vstack([np.insert(pixels, 0, at, axis=1) for at, pixels in sections.items()])
+        corner = voxels.min(axis=0)
+        inside = np.zeros(voxels.max(axis=0) - corner + 1, bool)
+        inside[tuple((voxels - corner).T)] = True
+        return cls(Voxel(*corner.tolist()), inside)
+
+    @property
+    def sections(self) -> dict[int, np.ndarray]:
+        """The pixels [n, 2] of each slice that has any."""
+        return {
+            self.corner.slice + at: np.argwhere(plane) + self.corner[1:]
+            for at, plane in enumerate(self.inside)
+            if plane.any()
+        }
+
+    @property
+    def largest_slice(self) -> int:
+        areas = self.inside.sum(axis=(1, 2))
+        largest = np.flatnonzero(areas == areas.max())
+        return self.corner.slice + int(largest[len(largest) // 2])
+
+    @property
+    def centre(self) -> Voxel:
+        """The middle of the box around the largest section, where models read a nodule."""
+        pixels = self.sections[self.largest_slice]
+        return Voxel(self.largest_slice, *((pixels.min(axis=0) + pixels.max(axis=0)) // 2).tolist())
+
+    def distance_to(self, point: np.ndarray, scan: Scan) -> float:
+        """Millimetres from an LPS point to the nearest voxel's centre."""
+        return min(distance_to(point, scan, at, pixels) for at, pixels in self.sections.items())
+
+
+def positions_of(scan: Scan, index: int, pixels: np.ndarray) -> np.ndarray:
+    """The LPS positions [n, 3] of rows and columns [n, 2] of a slice."""
+    return scan.origins[index] + pixels[:, ::-1] @ scan.axes[:, :2].T
+
+
+def distance_to(point: np.ndarray, scan: Scan, index: int, pixels: np.ndarray) -> float:
+    return float(np.linalg.norm(positions_of(scan, index, pixels) - point, axis=1).min())
+
+
+def middle_of(pixels: np.ndarray) -> tuple[int, int]:
+    """The row and column, among `pixels`, that lies nearest to their mean."""
+    row, column = pixels[np.linalg.norm(pixels - pixels.mean(axis=0), axis=1).argmin()]
+    return int(row), int(column)

@@ -1,0 +1,74 @@
+"""Candidate positions in LUNA16's columns, and the scans that they name."""
+
+from collections import defaultdict
+from functools import cached_property
+from pathlib import Path
+
+import pandas as pd
+
+from xcaps_keras.core.columns import check_filled
+from xcaps_keras.core.errors import InputError
+from xcaps_keras.core.files import PathLike
+from xcaps_keras.core.folders import files_under
+from xcaps_keras.core.row_faults import refusing_together, sound_rows
+from xcaps_keras.core.tables import numbers, read_table
+from xcaps_keras.ct.dicom import Series, index_folder
+from xcaps_keras.ct.scans import Scan, is_ct_file, read_scan, scan_of_series
+from xcaps_keras.ct.volumes import volume_suffix
+
+COORDINATES = ["coordX", "coordY", "coordZ"]
+COLUMNS = ["seriesuid", *COORDINATES]
+
+
+@refusing_together
+def read_candidates(csv: PathLike) -> pd.DataFrame:
+    """`nodule`, `seriesuid` and the LPS position in mm, then the other columns as text, by line.
+
+    Where the table gives no `nodule`, candidates are numbered from 1 within their series.
+    """
+    rows = read_table(csv, COLUMNS, ["nodule"])
+    candidates = rows[["seriesuid"]]
+    for column in COORDINATES:
+        candidates[column] = numbers(rows, column, csv)
+    for column in COLUMNS:
+        check_filled(candidates[column], csv)
+    ids = rows["seriesuid"] + "-" + (rows.groupby("seriesuid").cumcount() + 1).astype(str)
+    if "nodule" in rows:
+        ids = rows["nodule"].where(rows["nodule"] != "", ids)
+    others = rows.drop(columns=["nodule", *COLUMNS], errors="ignore")
+    return candidates.assign(nodule=ids)[["nodule", *COLUMNS]].join(others).pipe(sound_rows, csv)
+
+
+class ScanFolder:
+    """The scans under a folder: volume files by their name, and DICOM series by their UID."""
+
+    def __init__(self, root: PathLike) -> None:
+        self._root = Path(root)
+        if not self._root.is_dir():
+            raise InputError(f"{root} is not a folder. Give the folder of the scans as --scans.")
+        self._volumes = defaultdict(list)
+        for file in files_under(self._root):
+            if suffix := volume_suffix(file):
+                self._volumes[file.name[: -len(suffix)]].append(file)
+
+    def read(self, seriesuid: str) -> Scan:
+        files = self._volumes.get(seriesuid, [])
+        if len(files) > 1:  # LUNA16's lung masks have their scans' names
+            files = list(filter(is_ct_file, files)) or files[:1]
+        if len(files) > 1:
+            raise InputError(
+                f"Both {files[0]} and {files[1]} are named after scan {seriesuid}. Move one, or "
+                "give a narrower folder as --scans."
+            )
+        if files:
+            return read_scan(files[0])
+        if series := self._series.get(seriesuid):
+            return scan_of_series(series, series.slices[0].file.parent)
+        raise InputError(
+            f"{self._root} has no NIfTI, NRRD or MHD file named {seriesuid}, and no DICOM series "
+            "with that UID. Give the folder of the scans as --scans."
+        )
+
+    @cached_property
+    def _series(self) -> dict[str, Series]:
+        return {series.uid: series for series in index_folder(self._root).series}

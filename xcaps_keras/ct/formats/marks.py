@@ -1,0 +1,47 @@
+"""What the user marked in a scan, whatever file it came in."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from xcaps_keras.core.errors import InputError
+from xcaps_keras.ct.body import Body
+
+MAX_NODULES = 500  # in one scan; MONAI's detector gives at most 300
+
+
+@dataclass(frozen=True, eq=False)
+class Mark:
+    name: str  # the user's, or empty
+    point: np.ndarray  # LPS mm
+    body: Body | None = None  # the user's own outline
+    label: int | None = None  # its value in the mask
+    detector_score: float | None = None
+    notes: tuple[str, ...] = ()
+    fault: str | None = None  # why it can't be explained
+
+
+@dataclass(frozen=True)
+class Marks:
+    marks: list[Mark]
+    notes: list[str] = field(default_factory=list)  # about the file as a whole
+
+
+def numbered(marks: list[Mark]) -> list[Mark]:
+    """Each with a label and a name. A label image's own values are kept."""
+    if not all(mark.label for mark in marks):
+        marks = [replace(mark, label=label) for label, mark in enumerate(marks, start=1)]
+    return [replace(mark, name=mark.name or str(mark.label)) for mark in marks]
+
+
+def faulty(name: str, fault: str, label: int | None = None) -> Mark:
+    return Mark(name, np.full(3, np.nan), label=label, fault=fault)
+
+
+def check_count(count: int, file: Path | str, things: str = "nodules") -> None:
+    if count > MAX_NODULES:
+        raise InputError(
+            f"{file} has more than {MAX_NODULES} {things}, the limit for one scan. Keep only the "
+            "nodules that you want explained, or score many points with `xcaps predict`."
+        )

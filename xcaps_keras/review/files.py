@@ -1,0 +1,73 @@
+"""The files that `xcaps explain` writes for a CT scan."""
+
+import logging
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from xcaps_keras.core.files import write_json
+from xcaps_keras.ct.formats.markups import write_markups
+from xcaps_keras.ct.formats.mask import stored_labels, write_mask
+from xcaps_keras.ct.formats.table import write_nodule_table
+from xcaps_keras.ct.scans import Scan
+from xcaps_keras.review.page import write_page
+from xcaps_keras.review.scan_page import write_scan_page
+from xcaps_keras.review.survey import Survey
+
+if TYPE_CHECKING:
+    from xcaps_keras.ct.formats.dicom_source import Source
+    from xcaps_keras.nodules.model.predictor import NoduleModel
+
+logger = logging.getLogger(__name__)
+
+_REPORT, _MASK, _EXPLANATION = "report.html", "mask.nii.gz", "explanation.json"
+_TABLE, _MARKUPS = "nodules.csv", "nodules.mrk.json"
+_SEG, _SR = "seg.dcm", "sr.dcm"
+
+
+def explanation_of(label: object) -> str:
+    return f"nodules/{label}/{_EXPLANATION}"
+
+
+ANY_OUTPUT = (_EXPLANATION, _TABLE, _MARKUPS, _SEG, _SR, explanation_of("*"))
+
+
+def names(is_one: bool, dicom: bool) -> list[str]:
+    own = [_EXPLANATION] if is_one else [_TABLE, _MARKUPS]
+    return [_REPORT, *own, _MASK, *([_SEG, _SR] if dicom else [])]
+
+
+def dicom_source(scan: Scan) -> "Source":
+    from xcaps_keras.ct.formats.dicom_source import read_source  # slow to import
+
+    return read_source(scan)
+
+
+def write(
+    out: Path,
+    found: Survey,
+    scan: Scan,
+    model: "NoduleModel",
+    source: "Source | None",
+    is_one: bool,
+) -> None:
+    findings = [nodule.finding for nodule in found.nodules]
+    labels = stored_labels(findings, scan)
+    with ThreadPoolExecutor(1) as pool:  # packing the mask takes as long as drawing the page
+        mask = pool.submit(write_mask, out / _MASK, labels, scan)
+        if is_one:
+            write_page(out / _REPORT, found.nodules[0].explained, scan, model)
+            write_json(out / _EXPLANATION, findings[0].content)
+        else:
+            write_scan_page(out / _REPORT, found, scan, model)
+            for finding in findings:
+                write_json(out / explanation_of(finding.label), finding.content)
+            write_nodule_table(out / _TABLE, findings)
+            write_markups(out / _MARKUPS, findings)
+        mask.result()
+    if source is not None:
+        from xcaps_keras.ct.formats.dicom_report import write_dicom  # slow to import
+
+        write_dicom(out / _SEG, out / _SR, findings, labels, scan, source, model.concepts)
+        if not labels.any():
+            logger.warning("Nothing is outlined, so there is no %s.", _SEG)

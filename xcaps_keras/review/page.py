@@ -1,0 +1,111 @@
+"""The page that explains one nodule, alone or among a scan's others."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from markupsafe import Markup
+
+from xcaps_keras.core.report.pages import render, render_page
+from xcaps_keras.core.schema import MALIGNANCY, SIZE
+from xcaps_keras.ct.scans import Scan
+from xcaps_keras.review import wording
+from xcaps_keras.review.sliders import Slider, script_data
+from xcaps_keras.review.views import WINDOWS_HU, nodule_views, patch_view
+
+if TYPE_CHECKING:
+    from xcaps_keras.nodules.model.predictor import NoduleModel
+    from xcaps_keras.review.explanation import Explained
+
+# An effect bar's least full length, so that trifling effects look trifling.
+_SHORTEST_AXES = {MALIGNANCY: 0.5, wording.OUTCOME: 0.15}
+
+
+def write_page(file: Path, explained: "Explained", scan: Scan, model: "NoduleModel") -> None:
+    render_page(
+        "review/templates/explanation.html",
+        file,
+        section=nodule_section(explained, scan, model),
+        sentence=explained.content["sentence"],
+        disclaimer=explained.content["disclaimer"],
+    )
+
+
+def nodule_section(
+    explained: "Explained",
+    scan: Scan,
+    model: "NoduleModel",
+    anchor: str = "nodule",
+    heading: str | None = None,
+) -> Markup:
+    """One nodule's `<article>`, for a page that extends `explanation_frame.html`.
+
+    `anchor` is its id. Without a `heading`, it is the page's only nodule.
+    """
+    content = explained.content
+    answers = wording.answers_in(content)
+    moved = np.subtract(content["centre_lps"], content["point_lps"])
+    html = render(
+        "review/templates/explanation_nodule.html",
+        content=content,
+        wording=wording,
+        anchor=anchor,
+        heading=heading,
+        answers=[_answer(content, name) for name in answers],
+        concepts=_concepts(content, model, answers[0]),
+        script_data=_script_data(explained, model),
+        views=nodule_views(scan, explained.located),
+        windows=WINDOWS_HU,
+        scan=scan,
+        dicom_image=scan.dicom_slice(explained.located.voxel.slice),
+        moved_mm=float(np.linalg.norm(moved)),
+        similar_views={
+            name: patch_view("A training nodule", patch, model.field_mm)
+            for name, patch in explained.similar.items()
+        },
+    )
+    return Markup(html)
+
+
+def _answer(content: wording.Content, name: str) -> dict[str, Any]:
+    prefix = wording.KEY_PREFIXES[name]
+    parts = {key: content[prefix + key] for key in ("bias", "contributions", "baseline", "effects")}
+    return {
+        **parts,
+        "name": name,
+        "is_outcome": name == wording.OUTCOME,
+        "value": content[name],
+        "own": content[f"{name}_without_assumptions"],
+        "logits": np.sum([parts["bias"], *parts["contributions"].values()], axis=0).tolist(),
+        "axis": max(_SHORTEST_AXES[name], *map(abs, parts["effects"].values())),
+    }
+
+
+def _concepts(content: wording.Content, model: "NoduleModel", answer: str) -> list[dict[str, Any]]:
+    """Strongest first. `at` is a concept's place in the model's order, and in the script's."""
+    concepts = [
+        {
+            "name": name,
+            "at": at,
+            "is_size": name == SIZE,
+            "is_assumed": name in content["assumed"],
+            "score": content["attributes"][name],
+            "words": content["words"][name],
+            "slider": Slider.on(scale),
+            "ends": [wording.words_for(name, end, scale) for end in scale],
+        }
+        for at, (name, scale) in enumerate(model.concepts.items())
+    ]
+    effects = content[f"{wording.KEY_PREFIXES[answer]}effects"]
+    return sorted(concepts, key=lambda concept: -abs(effects[concept["name"]]))
+
+
+def _script_data(explained: "Explained", model: "NoduleModel") -> dict[str, Any] | None:
+    if model.curves is None:
+        return None
+    curves = {MALIGNANCY: model.curves}
+    if model.outcome_curves is not None:
+        curves = {wording.OUTCOME: model.outcome_curves, **curves}
+    own_scores = explained.located.outputs["concepts"][0].astype(float)
+    data = script_data(explained.content, own_scores, curves, model.set_threshold)
+    return {**data, "shortestAxes": _SHORTEST_AXES}
