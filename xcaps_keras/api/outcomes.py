@@ -13,7 +13,7 @@ from xcaps_keras.recognition import recognise
 from xcaps_keras.registry import NODULES, Lazy, Task
 
 # Radiographs have no use for the code behind these.
-adapt_to_outcomes = Lazy("nodules.outcomes.adaptation:adapt_to_outcomes")
+adapt_to_outcomes = Lazy("nodules.train.adaptation:adapt_to_outcomes")
 _read_candidate_table = Lazy("nodules.outcomes.candidates:read_candidate_table")
 
 

@@ -1,7 +1,7 @@
 """A SavedModel as TensorFlow Serving wants it: signatures, warm-up requests and metadata."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,8 @@ from xcaps_keras.core.files import atomic, write_json
 EXTRA_ASSETS = "assets.extra"
 WARM_UP_FILE = "tf_serving_warmup_requests"
 METADATA_FILE = "metadata.json"
+VALID_INPUT = "valid_input"
+_VALID_MEANING = "false where the image can't be scored; that row's scores are then NaN"
 
 
 @dataclass(frozen=True)
@@ -27,13 +29,34 @@ class Signature:
     description: dict[str, str]
 
 
+def only_valid(outputs: Mapping[str, tf.Tensor], valid: tf.Tensor) -> dict[str, tf.Tensor]:
+    """Blank the rows that are not `valid` [n], so that one bad image doesn't fail its batch."""
+
+    def blanked(values: tf.Tensor) -> tf.Tensor:
+        rows = tf.reshape(valid, [-1, *[1] * (values.shape.rank - 1)])
+        blank = np.nan if values.dtype.is_floating else tf.zeros([], values.dtype)
+        return tf.where(rows, values, blank)
+
+    return {name: blanked(values) for name, values in outputs.items()} | {VALID_INPUT: valid}
+
+
 def write_saved_model(
     folder: Path,
     models: Sequence[keras.Model],
     signatures: Mapping[str, Signature],
     metadata: dict[str, Any],
+    maps: Collection[str] = (),
 ) -> None:
-    """Write float32 `models`, which hold every variable that the signatures read, to `folder`."""
+    """Write float32 `models`, which hold every variable that the signatures read, to `folder`.
+
+    The signature `scores` is added: `serving_default` without its `maps`, which are large.
+    """
+    default = signatures["serving_default"]
+
+    def scores(**inputs: tf.Tensor) -> dict[str, tf.Tensor]:
+        return {name: each for name, each in default.function(**inputs).items() if name not in maps}
+
+    signatures = {**signatures, "scores": replace(default, function=scores)}
     root = tf.Module()
     root.weights = [variable.value for model in models for variable in model.variables]
     traced = {name: _trace(signature) for name, signature in signatures.items()}
@@ -55,12 +78,14 @@ def _trace(signature: Signature) -> tf.types.experimental.ConcreteFunction:
 
 
 def _describe(signature: Signature, traced: tf.types.experimental.ConcreteFunction) -> Any:
+    meanings = {VALID_INPUT: _VALID_MEANING} | signature.description
+
     def entries(tensors: Mapping[str, Any]) -> dict[str, Any]:
         return {
             name: {
                 "dtype": tensor.dtype.name,
                 "shape": None if tensor.shape.rank is None else tensor.shape.as_list(),
-                "meaning": signature.description.get(name, ""),
+                "meaning": meanings.get(name, ""),
             }
             for name, tensor in tensors.items()
         }

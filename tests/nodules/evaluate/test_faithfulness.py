@@ -9,7 +9,7 @@ from tests.nodule_data import small_table
 from xcaps_keras import load_model
 from xcaps_keras.ct.table import read_nodule_table
 from xcaps_keras.nodules.evaluate.faithfulness import faithfulness_metrics, probe
-from xcaps_keras.nodules.evaluate.slices import Slice, predict_slices
+from xcaps_keras.nodules.model.slices import Slice, predict_slices
 
 
 class Linear:

@@ -10,9 +10,9 @@ import xcaps_keras
 from xcaps_keras.core.schema import ATTRIBUTE_SCALES, SIZE_RANGE_MM
 from xcaps_keras.ct.table import read_nodule_table
 from xcaps_keras.layers.malignancy_heads import CurveHead
+from xcaps_keras.nodules.model.curve_fit import fit_curves
 from xcaps_keras.nodules.model.curves import Curves, directions_of
 from xcaps_keras.nodules.train.calibration import platt_scaling
-from xcaps_keras.nodules.train.curve_fit import fit_curves
 from xcaps_keras.ops.losses import length_loss
 
 SCALES = {**ATTRIBUTE_SCALES, "size": SIZE_RANGE_MM, "calcification": (0.0, 1.0)}

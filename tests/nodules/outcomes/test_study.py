@@ -38,7 +38,7 @@ def home(real_data, tmp_path_factory):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(NoduleModel, "load", load_once)
-        patch.setattr("xcaps_keras.nodules.outcomes.metrics.CASES_SHOWN", 1)
+        patch.setattr("xcaps_keras.nodules.evaluate.outcome_metrics.CASES_SHOWN", 1)
         run_page("docs/how-to/validate-on-my-outcomes.md", folder, {"shipped": "initial"})
         run_page("docs/how-to/adapt-to-my-outcomes.md", folder, {"=shipped": "=initial"})
         yield folder

@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 
 from xcaps_keras.core.schema import SIZE
-from xcaps_keras.nodules.evaluate.slices import Slice, predict_slices
 from xcaps_keras.nodules.model.curves import directions_of
+from xcaps_keras.nodules.model.slices import Slice, predict_slices
 
 if TYPE_CHECKING:
     from xcaps_keras.nodules.model.predictor import NoduleModel

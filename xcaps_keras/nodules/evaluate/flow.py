@@ -11,10 +11,10 @@ from xcaps_keras.core.report.plan import Earlier, Plan, plan_evaluation
 from xcaps_keras.core.report.results import Result
 from xcaps_keras.core.runs import Run, Split
 from xcaps_keras.ct.outcome_column import OUTCOME
+from xcaps_keras.nodules.evaluate.outcome_scoring import score_outcomes, with_ratings
 from xcaps_keras.nodules.evaluate.scoring import score_ratings
-from xcaps_keras.nodules.model.predictor import CONCEPTS_FOLDER
+from xcaps_keras.nodules.model.ensemble import CONCEPTS_FOLDER
 from xcaps_keras.nodules.outcomes.fitting import learned_outcomes
-from xcaps_keras.nodules.outcomes.scoring import score_outcomes, with_ratings
 from xcaps_keras.nodules.settings import NoduleSettings
 from xcaps_keras.nodules.train.transfer import open_initial_run
 

@@ -24,7 +24,7 @@ from xcaps_keras.core.report.metrics import calibration_bin, round_half_up
 from xcaps_keras.core.report.results import Picture
 from xcaps_keras.core.schema import MALIGNANCY, MALIGNANCY_LEVELS, SIZE
 from xcaps_keras.nodules.evaluate.metrics import CALIBRATED, NoduleCases
-from xcaps_keras.nodules.evaluate.slices import View
+from xcaps_keras.nodules.model.slices import View
 
 CASES_SHOWN = 6
 _LUNG_WINDOW_HU = (-1000, 400)

@@ -27,8 +27,8 @@ from xcaps_keras.nodules.evaluate.pictures import (
     nodule_pictures,
     sweep_picture,
 )
-from xcaps_keras.nodules.evaluate.slices import VIEWS, Slice, View, predict_slices
 from xcaps_keras.nodules.model.predictor import NoduleModel
+from xcaps_keras.nodules.model.slices import VIEWS, Slice, View, predict_slices
 
 MOVE_MM = 3.0
 

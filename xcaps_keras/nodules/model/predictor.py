@@ -23,7 +23,6 @@ from xcaps_keras.core.schema import (
 )
 from xcaps_keras.ct.patches import Patch
 from xcaps_keras.nodules.data.concept_scales import ConceptScales
-from xcaps_keras.nodules.model.ensemble import CONCEPTS_FOLDER as CONCEPTS_FOLDER
 from xcaps_keras.nodules.model.ensemble import (
     Calibrations,
     StoredFolds,

@@ -10,6 +10,8 @@ from xcaps_keras.nodules.model.parts import build_stem, primary_capsules, recons
 from xcaps_keras.nodules.settings import NoduleSettings
 
 HEAD = "malignancy"
+# Capsules are shorter than 1, so a head that sees few values learns slowly without a gain.
+_VECTOR_GAINS = {"paper": 1.0, "segmenting": 4.0}
 
 
 def build_xcaps(settings: NoduleSettings) -> keras.Model:
@@ -39,6 +41,6 @@ def curves_of(network: keras.Model, settings: NoduleSettings) -> Curves:
 
 def _head(settings: NoduleSettings) -> keras.layers.Layer:
     if settings.head == "vectors":
-        return ConceptHead(settings.head_gain, name=HEAD)
+        return ConceptHead(_VECTOR_GAINS[settings.stem], name=HEAD)
     directions = directions_of(settings.concepts)
     return CurveHead(directions, CONTROL_POINTS, settings.length_margin, name=HEAD)

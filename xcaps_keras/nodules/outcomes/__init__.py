@@ -1,1 +1,1 @@
-"""Proven outcomes: fitting curves to them, and scoring a run against them."""
+"""Proven outcomes: their tables, and fitting curves to them."""

@@ -10,8 +10,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GroupKFold
 
 from xcaps_keras.core.schema import Scale
+from xcaps_keras.nodules.model.curve_fit import fit_curves
 from xcaps_keras.nodules.model.curves import Curves
-from xcaps_keras.nodules.train.curve_fit import fit_curves
 
 _RIDGES = (0.03, 0.1, 0.3, 1.0, 3.0)
 _STIFFNESS_A_RIDGE = 10

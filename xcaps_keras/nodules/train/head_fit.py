@@ -4,9 +4,9 @@ import keras
 import numpy as np
 
 from xcaps_keras.nodules.data.samples import NoduleSamples
+from xcaps_keras.nodules.model.curve_fit import fit_curves
 from xcaps_keras.nodules.model.xcaps import HEAD
 from xcaps_keras.nodules.settings import NoduleSettings
-from xcaps_keras.nodules.train.curve_fit import fit_curves
 
 _RATED_WEIGHT = 9
 _NODULES, _STIFFNESS, _RIDGE = 1000, 7.0, 12.0  # the penalties, as against that many nodules

@@ -14,16 +14,7 @@ from xcaps_keras.core.runs import Run
 from xcaps_keras.core.schema import DISCLAIMER, MALIGNANCY
 from xcaps_keras.ct.outcome_column import OUTCOME
 from xcaps_keras.nodules.evaluate.faithfulness import Probes, faithfulness_metrics, probe
-from xcaps_keras.nodules.evaluate.pictures import dose_pictures
-from xcaps_keras.nodules.evaluate.slices import View
-from xcaps_keras.nodules.model.predictor import CONCEPTS_FOLDER, NoduleModel
-from xcaps_keras.nodules.outcomes.fitting import (
-    fit_size,
-    learned_outcomes,
-    outcome_chance,
-    size_chance,
-)
-from xcaps_keras.nodules.outcomes.metrics import (
+from xcaps_keras.nodules.evaluate.outcome_metrics import (
     P_DIAMETER,
     P_MALIGNANT,
     P_OUTCOME,
@@ -31,6 +22,16 @@ from xcaps_keras.nodules.outcomes.metrics import (
     OutcomeCases,
     outcome_metrics,
     outcome_pictures,
+)
+from xcaps_keras.nodules.evaluate.pictures import dose_pictures
+from xcaps_keras.nodules.model.ensemble import CONCEPTS_FOLDER
+from xcaps_keras.nodules.model.predictor import NoduleModel
+from xcaps_keras.nodules.model.slices import View
+from xcaps_keras.nodules.outcomes.fitting import (
+    fit_size,
+    learned_outcomes,
+    outcome_chance,
+    size_chance,
 )
 from xcaps_keras.nodules.outcomes.predictions import DIAMETER, OUTLINED, predict_cases
 from xcaps_keras.review.explanation import OUTCOME_DISCLAIMER

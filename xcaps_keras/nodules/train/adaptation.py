@@ -20,7 +20,8 @@ from xcaps_keras.core.training.loop import refuse_used_fold
 from xcaps_keras.core.training.run_setup import package_versions, set_up_run
 from xcaps_keras.core.training.study import distinct_folds
 from xcaps_keras.ct.outcome_column import OUTCOME
-from xcaps_keras.nodules.model.predictor import CONCEPTS_FOLDER, NoduleModel
+from xcaps_keras.nodules.model.ensemble import CONCEPTS_FOLDER
+from xcaps_keras.nodules.model.predictor import NoduleModel
 from xcaps_keras.nodules.outcomes.candidates import CandidateTable
 from xcaps_keras.nodules.outcomes.fitting import FEWEST_OF_A_CLASS, can_be_fitted, fit_outcome
 from xcaps_keras.nodules.outcomes.predictions import OutcomeTable, predict_cases

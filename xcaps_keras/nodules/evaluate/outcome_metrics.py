@@ -14,7 +14,7 @@ from xcaps_keras.core.report.results import Picture
 from xcaps_keras.ct.outcome_column import OUTCOME
 from xcaps_keras.nodules.evaluate.metrics import CALIBRATED, size_groups
 from xcaps_keras.nodules.evaluate.pictures import CASES_SHOWN, case_picture, reliability_picture
-from xcaps_keras.nodules.evaluate.slices import View
+from xcaps_keras.nodules.model.slices import View
 from xcaps_keras.nodules.outcomes.predictions import DIAMETER
 
 P_OUTCOME = "p_outcome"
