@@ -18,11 +18,16 @@ def atomic(path: Path) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".partial-") as folder:
         scratch = Path(folder) / path.name
-        yield scratch
-        if scratch.is_file():
-            with scratch.open("r+b") as written:
-                os.fsync(written.fileno())
-        elif path.is_dir():
+        try:
+            yield scratch
+            if scratch.is_file():
+                with scratch.open("r+b") as written:
+                    os.fsync(written.fileno())
+        except OSError as error:
+            if error.errno and error.filename in (None, str(scratch)):  # a full disk names none
+                error.filename = str(path)
+            raise
+        if path.is_dir() and not scratch.is_file():
             shutil.move(path, Path(folder) / ".replaced")
         scratch.replace(path)
 
