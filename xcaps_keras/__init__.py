@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from xcaps_keras.api.sample import sample
     from xcaps_keras.api.train import train
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "InputError",
     "TrainingError",
@@ -42,6 +42,6 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     # Imported on first use, so that `xcaps --help` doesn't wait for TensorFlow.
-    if name not in __all__:
+    if name not in (*__all__, "calibrate", "detect", "request"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.api.{name.partition('_')[0]}"), name)

@@ -15,7 +15,7 @@ from xcaps_keras.cli import main
 from xcaps_keras.cli.program import COMMANDS
 
 ROOT = Path(__file__).parents[2]
-NAMES = [module.__name__.rpartition(".")[2] for module in COMMANDS]
+NAMES = list(COMMANDS)
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import os
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import ModuleType
@@ -23,17 +23,25 @@ class _Messages(logging.Handler):
 
 @contextmanager
 def messages_on_stderr() -> Iterator[None]:
+    from xcaps_keras.core.litert import AROUND_CHATTER  # `--help` needs no NumPy
+
     # Pillow warns of a huge image just before the reader refuses it.
     warnings.filterwarnings("ignore", message="Image size .* exceeds limit")
+    # These two remark on every tag that bends the standard, as most hospitals' files do.
+    warnings.filterwarnings("ignore", category=UserWarning, module="(pydicom|highdicom)")
+    logging.getLogger("pydicom").propagate = False
     handler = _Messages()
     loggers = [logging.getLogger(name) for name in ("xcaps_keras", "data_prep")]
     for logger in loggers:
         logger.setLevel(logging.INFO)
         logger.addHandler(handler)
         logger.propagate = False  # absl gives the root logger a handler, which would repeat them
+    shows_all = os.environ.get("TF_CPP_MIN_LOG_LEVEL") == "0"
+    token = AROUND_CHATTER.set(nullcontext if shows_all else _hidden_stderr)
     try:
         yield
     finally:
+        AROUND_CHATTER.reset(token)
         for logger in loggers:
             logger.removeHandler(handler)
             logger.propagate = True
@@ -53,25 +61,33 @@ def _is_error(record: logging.LogRecord) -> bool:
     return record.levelno >= logging.ERROR
 
 
+@contextmanager
+def _hidden_stderr() -> Iterator[None]:
+    sys.stderr.flush()
+    terminal = os.dup(_STDERR)
+    with Path(os.devnull).open("wb") as nowhere:
+        os.dup2(nowhere.fileno(), _STDERR)
+    try:
+        yield
+    finally:
+        os.dup2(terminal, _STDERR)
+        os.close(terminal)
+
+
 class _QuietLoader(SourceFileLoader):
     """TensorFlow's native libraries write to stderr as they load, before any log level applies."""
 
     def exec_module(self, module: ModuleType) -> None:
-        sys.stderr.flush()
-        terminal = os.dup(_STDERR)
-        with Path(os.devnull).open("wb") as nowhere:
-            os.dup2(nowhere.fileno(), _STDERR)
         # TensorFlow imports JAX where it is installed, for a converter that no command uses.
         hides_jax = "jax" not in sys.modules
         if hides_jax:
             sys.modules["jax"] = None  # type: ignore[assignment]
         try:
-            super().exec_module(module)
+            with _hidden_stderr():
+                super().exec_module(module)
         finally:
             if hides_jax:
                 del sys.modules["jax"]
-            os.dup2(terminal, _STDERR)
-            os.close(terminal)
 
 
 class _QuietFinder:

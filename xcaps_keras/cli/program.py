@@ -3,29 +3,29 @@
 import argparse
 import io
 import os
+import signal
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib import import_module
+from importlib.util import find_spec
 from typing import Any, NoReturn
 
 from xcaps_keras import __version__
-from xcaps_keras.cli import (
-    check,
-    download,
-    evaluate,
-    explain,
-    export,
-    predict,
-    prepare,
-    reproduce,
-    sample,
-    train,
-)
+from xcaps_keras.cli import explain
 from xcaps_keras.cli.console import messages_on_stderr, silence_tensorflow
 from xcaps_keras.core.errors import InputError, TrainingError
 from xcaps_keras.core.schema import DISCLAIMER
 from xcaps_keras.core.training.memory import share_one_heap
 
-COMMANDS = (sample, train, evaluate, predict, explain, prepare, check, export, download, reproduce)
+# Each is a module of this folder, with `SUMMARY`, `add_arguments` and `run`.
+_ORDER = "sample explain detect predict train evaluate calibrate prepare check export request"
+COMMANDS = [
+    name
+    for name in [*_ORDER.split(), "download", "reproduce"]
+    if find_spec(f"{__package__}.{name}")
+]
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
 
@@ -47,8 +47,8 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"xcaps-keras {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in COMMANDS:
-        name = module.__name__.rpartition(".")[2]
+    for name in COMMANDS:
+        module = import_module(f"{__package__}.{name}")
         command = commands.add_parser(name, help=module.SUMMARY, description=module.SUMMARY)
         module.add_arguments(command)
         command.set_defaults(command=module.run)
@@ -61,9 +61,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = explain.attach_positions(sys.argv[1:] if argv is None else argv)
     arguments = build_parser().parse_args(words)
     silence_tensorflow()
+    # Otherwise any command takes all GPU memory, and nothing can run beside it.
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     share_one_heap()
     try:
-        with messages_on_stderr():
+        with messages_on_stderr(), _ending_tidily():
             arguments.command(arguments)
     except InputError as error:
         return _stop(BAD_INPUT, f"error: {error}")
@@ -74,6 +76,19 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt as interruption:
         return _stop(INTERRUPTED, str(interruption) or "Interrupted.")
     return 0
+
+
+@contextmanager
+def _ending_tidily() -> Iterator[None]:
+    """SIGTERM unwinds the command as Ctrl-C does, so that no half-written folder stays."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 def _stop(code: int, message: str) -> int:

@@ -2,7 +2,7 @@
 
 import difflib
 import tomllib
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, cast
 
@@ -13,6 +13,7 @@ from xcaps_keras.core.errors import InputError
 from xcaps_keras.core.files import PathLike
 from xcaps_keras.core.runs import CONFIG_FILE, Run
 from xcaps_keras.core.settings import TrainingSettings
+from xcaps_keras.core.upgrade import upgraded
 from xcaps_keras.registry import TASKS, TaskName
 
 MAX_BATCH_SIZE = 16_384
@@ -54,16 +55,6 @@ def settings_of(run: Run) -> TrainingSettings:
     return _validated(run.config.task, run.config.settings, fix)
 
 
-def earlier_preset_values(run: Run, asked: Collection[str]) -> dict[str, Any]:
-    """The run's values for keys not `asked`, where an earlier release's preset gave them."""
-    used = settings_of(run).model_dump(mode="json")
-    for earlier in _read_preset(run.config.task, run.config.preset).get("earlier", []):
-        values = {key: value for key, value in earlier.items() if key not in asked}
-        if values.items() <= used.items():
-            return values
-    return {}
-
-
 def read_config_file(path: PathLike) -> dict[str, Any]:
     """Settings from YAML, JSON or TOML, or from another run's `config.json`."""
     file = Path(path).expanduser()
@@ -82,6 +73,7 @@ def read_config_file(path: PathLike) -> dict[str, Any]:
         if content.get("task") in list(TASKS) and "format_version" in content:
             # A run that is older than a key was trained with its default, not today's preset.
             defaults = _settings_class(content["task"])().model_dump(mode="json")
+            content = upgraded(content, file.parent)
         content = content.get("settings", content)
     if not isinstance(content, dict | None):
         raise InputError(f"{file} holds no settings. Write one `key: value` a line.")

@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from xcaps_keras.core.errors import InputError
 from xcaps_keras.core.files import PathLike
 from xcaps_keras.core.schema import FOLDS
+from xcaps_keras.core.upgrade import CONCEPTS_FOLDER, upgraded
 from xcaps_keras.registry import NODULES, TASKS, Task, TaskName
 
 FORMAT_VERSION = 1
@@ -39,6 +40,7 @@ class RunConfig(BaseModel):
     settings: dict[str, Any]
     data: DataRecord
     versions: dict[str, str]
+    adapted: bool = False  # only curves to an outcome were fitted, on another run's networks
 
 
 class Split(BaseModel):
@@ -72,7 +74,7 @@ class Run:
                 f"{FORMAT_VERSION}. Upgrade xcaps-keras."
             )
         try:
-            return cls(folder, RunConfig.model_validate(stored))
+            return cls(folder, RunConfig.model_validate(upgraded(stored, folder)))
         except ValidationError as error:
             raise _damaged(folder / CONFIG_FILE, "it lacks a run's keys") from error
 
@@ -88,6 +90,16 @@ class Run:
     def name(self) -> str:
         """What messages and pages call it."""
         return self.task.shipped if self.is_shipped else self.path.resolve().name
+
+    @property
+    def network_run(self) -> "Run":
+        """The run whose networks answer: this one, or the copy that an adapted run keeps."""
+        return Run.open(self.path / CONCEPTS_FOLDER) if self.config.adapted else self
+
+    @property
+    def stored_settings(self) -> dict[str, Any]:
+        """As they were written. A fingerprint of these is the same in every release."""
+        return _read_json(self.path / CONFIG_FILE)["settings"]
 
     @cached_property
     def splits(self) -> dict[int, Split]:
@@ -128,4 +140,4 @@ def _read_json(path: Path) -> dict[str, Any]:
 
 
 def _damaged(path: Path, cause: str) -> InputError:
-    return InputError(f"{path} can't be read: {cause}. Restore it from a copy, or train again.")
+    return InputError(f"can't be read: {cause}. Restore it from a copy, or train again.", file=path)

@@ -9,11 +9,11 @@ from typing import Any
 from filelock import FileLock
 
 from xcaps_keras import __version__
-from xcaps_keras.core.config import earlier_preset_values, settings_of
+from xcaps_keras.core.config import settings_of
 from xcaps_keras.core.errors import InputError
 from xcaps_keras.core.files import write_json
 from xcaps_keras.core.runs import CONFIG_FILE, SPLITS_FILE, Run, RunConfig, Split
-from xcaps_keras.core.schema import FOLDS, TaskName
+from xcaps_keras.core.schema import FOLDS
 from xcaps_keras.core.training.checkpoints import CHECKPOINT_FILE
 from xcaps_keras.core.training.faults import LOCK_FILE, fold_lock
 
@@ -46,16 +46,28 @@ def set_up_run(folder: Path, config: RunConfig, make_splits: Callable[[], dict[i
     return Run.open(folder)
 
 
-def settings_to_keep(
-    folder: Path, task: TaskName, preset: str, asked: Collection[str]
-) -> dict[str, Any]:
-    """What a run begun under an earlier preset must keep, for its own command to go on with it."""
+def settings_to_keep(folder: Path, wanted: RunConfig, asked: Collection[str]) -> dict[str, Any]:
+    """A begun run goes on with its own settings, whatever the preset says today.
+
+    These are the ones that differ from `wanted`, of those that the user has not `asked` for.
+    """
     if not (_may_hold_run(folder) and (folder / CONFIG_FILE).exists()):
         return {}
     run = Run.open(folder)
-    if (run.config.task, run.config.preset) != (task, preset):
+    stored = run.config
+    is_same = (stored.task, stored.model, stored.preset) == (
+        wanted.task,
+        wanted.model,
+        wanted.preset,
+    )
+    has_same_data = (
+        stored.data.source == wanted.data.source
+        or stored.data.fingerprint == wanted.data.fingerprint
+    )
+    if not (is_same and has_same_data and _has_begun(run)):
         return {}
-    return earlier_preset_values(run, asked) if _has_begun(run) else {}
+    own = settings_of(run).model_dump(mode="json")
+    return {key: own[key] for key in own if key not in asked and own[key] != wanted.settings[key]}
 
 
 def _may_hold_run(folder: Path) -> bool:

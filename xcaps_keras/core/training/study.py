@@ -8,6 +8,7 @@ from typing import Any, Literal, Protocol
 
 import keras
 
+from xcaps_keras.core.commands import command_line
 from xcaps_keras.core.files import PathLike
 from xcaps_keras.core.runs import DataRecord, Run, RunConfig, Split
 from xcaps_keras.core.settings import TrainingSettings
@@ -45,23 +46,27 @@ def train_study(
     *,
     resume: bool,
 ) -> Path:
-    study = make_study(asked)
-    table = study.table
-    folder = Path(out or Path("runs", f"{model}-{preset}-{Path(table.source).stem}")).expanduser()
-    if kept := settings_to_keep(folder, task, preset, asked):
-        logger.info("%s was begun under an earlier preset, and keeps %s.", folder, kept)
-        study = make_study(kept | dict(asked))
-    for note in table.notes:
-        logger.info(note)
+    def record_of(study: Study) -> RunConfig:
+        table = study.table
+        return RunConfig(
+            task=task,
+            model=model,
+            preset=preset,
+            settings=study.settings.model_dump(mode="json"),
+            data=DataRecord(source=table.source, kind=table.kind, fingerprint=table.fingerprint()),
+            versions=package_versions(),
+        )
 
-    record = RunConfig(
-        task=task,
-        model=model,
-        preset=preset,
-        settings=study.settings.model_dump(mode="json"),
-        data=DataRecord(source=table.source, kind=table.kind, fingerprint=table.fingerprint()),
-        versions=package_versions(),
-    )
+    study = make_study(asked)
+    record = record_of(study)
+    name = f"{model}-{preset}-{Path(record.data.source).stem}"
+    folder = Path(out or Path("runs", name)).expanduser()
+    if kept := settings_to_keep(folder, record, asked):
+        logger.info("%s keeps the settings that it was begun with: %s.", folder, kept)
+        study = make_study(kept | dict(asked))
+        record = record_of(study)
+    for note in study.table.notes:
+        logger.info(note)
     run = set_up_run(folder, record, study.splits)
     folds = distinct_folds(run) if fold == "all" else [fold]
     if not resume:  # now, not after the earlier folds have trained
@@ -77,7 +82,7 @@ def train_study(
         train_fold(
             make_task, study.settings, run.fold_folder(each), resume=resume, export=study.export
         )
-    logger.info("Next: xcaps evaluate %s", folder)
+    logger.info("Next: %s", command_line("evaluate", folder))
     return folder
 
 
