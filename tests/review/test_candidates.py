@@ -22,8 +22,10 @@ def test_each_scan_is_read_once_and_failures_name_their_lines(tmp_path, monkeypa
     )
     reads, failures, rows = [], [], read_candidates(csv)
     monkeypatch.setattr(candidates, "read_scan", lambda path: reads.append(path) or read_scan(path))
-    monkeypatch.setattr(predicting, "locate", lambda _, scan, point: scan.voxel_at(point).slice)
-    located = predicting.locate_candidates(None, rows, ScanFolder(tmp_path), csv, failures)
+    monkeypatch.setattr(
+        predicting.Reader, "read", lambda _, scan, marks: [scan.voxel_at(marks[0].point).slice]
+    )
+    located = predicting.read_in_scans(None, rows, ScanFolder(tmp_path), csv, failures)
 
     assert dict(located) == {2: 10, 3: 11, 6: 12} and len(reads) == 1
     assert rows["nodule"][[2, 3, 6]].tolist() == ["1.2.3-1", "1.2.444444-1", "1.2.3-3"]

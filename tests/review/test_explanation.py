@@ -1,4 +1,4 @@
-"""The shipped model and finder on real scans, through `explain_point`."""
+"""The shipped model and finder on real scans."""
 
 import json
 from dataclasses import replace
@@ -11,11 +11,11 @@ from scipy.special import softmax
 import xcaps_keras
 from tests.ct_files import NODULES
 from tests.nodule_data import TINY, small_table
+from tests.review.reading import content_at
 from xcaps_keras import InputError, explain
 from xcaps_keras.ct.body import Body
 from xcaps_keras.ct.scans import Voxel, read_scan
 from xcaps_keras.ct.table import read_nodule_table
-from xcaps_keras.review.explanation import explain_point
 
 POINT = np.array(NODULES["0003-14-1"])
 
@@ -32,7 +32,7 @@ def scan(real_data):
 
 @pytest.fixture(scope="module")
 def plain(model, scan):
-    return explain_point(model, scan, POINT).content
+    return content_at(model, scan, POINT)
 
 
 def test_the_explanation_is_its_shown_scores_curves(model, plain):
@@ -54,7 +54,7 @@ def test_the_explanation_is_its_shown_scores_curves(model, plain):
 
 
 def test_an_assumption_moves_its_own_contribution_alone(model, scan, plain):
-    assumed = explain_point(model, scan, POINT, assume={"Subtlety": 1}).content
+    assumed = content_at(model, scan, POINT, assume={"subtlety": 1})
     moved = [
         name
         for name, logits in plain["contributions"].items()
@@ -69,7 +69,7 @@ def test_any_click_gives_the_score_of_the_nodules_own_patch(model, scan, real_da
     patch = read_nodule_table(real_data / "lidc-nodules").patch(nodule)
     [expected] = model.predict(patch.image, patch.spacing)["malignancy"]
     shifts = [(0, 0, 0), (3, 0, 0), (0, -3, 0), (0, 2, 2.5), (-2, 0, -2.5)]
-    found = [explain_point(model, scan, np.add(NODULES[nodule], at)).content for at in shifts]
+    found = [content_at(model, scan, np.add(NODULES[nodule], at)) for at in shifts]
     assert all(each["nodule_found"] for each in found)
     scores = [each["malignancy"] for each in found]
     assert np.ptp(scores) < 0.15 and scores[0] == pytest.approx(expected, abs=0.3)
@@ -78,7 +78,7 @@ def test_any_click_gives_the_score_of_the_nodules_own_patch(model, scan, real_da
 @pytest.mark.parametrize("factor", [1.6, 2.2])
 def test_a_mass_is_measured_whole_and_scores_no_lower(model, scan, plain, factor):
     larger = replace(scan, axes=scan.axes * factor, origins=scan.origins * factor)
-    mass = explain_point(model, larger, POINT * factor).content
+    mass = content_at(model, larger, POINT * factor)
     assert mass["long_axis_mm"] == pytest.approx(factor * plain["long_axis_mm"], rel=0.2)
     assert mass["attributes"]["size"] > 1.3 * plain["attributes"]["size"]
     assert mass["malignancy"] > plain["malignancy"] - 0.15
@@ -87,14 +87,14 @@ def test_a_mass_is_measured_whole_and_scores_no_lower(model, scan, plain, factor
 
 def test_the_user_has_the_last_word(model, scan):
     point = POINT + np.array([2, 0, 5])
-    kept = explain_point(model, scan, point, keep_slice=True).content
+    kept = content_at(model, scan, point, keep_slice=True)
     given = scan.voxel_at(point)
     np.testing.assert_allclose(kept["centre_lps"], scan.point_of(given), atol=0.01)
     [expected] = model.predict([scan.patch(given, 30)], scan.spacing)["malignancy"]
     assert kept["malignancy"] == pytest.approx(expected, abs=1e-3)
 
     box = Body(Voxel(given.slice, given.row - 3, given.column - 3), np.ones((1, 7, 7), bool))
-    own = explain_point(model, scan, point, body=box).content
+    own = content_at(model, scan, point, body=box)
     assert own["outline"] == "user" and own["assumed"] == {}
     assert own["volume_mm3"] == pytest.approx(49 * np.prod(scan.spacing) * 2.5, abs=0.01)
     assert own["attributes"]["size"] == pytest.approx(own["diameter_mm"], rel=1e-3)
@@ -102,20 +102,11 @@ def test_the_user_has_the_last_word(model, scan):
 
 @pytest.mark.parametrize("voxel, there", [((256, 20, 70), "air"), ((170, 250, 5), "soft tissue")])
 def test_a_point_outside_the_lung_leads_with_that(model, scan, voxel, there):
-    content = explain_point(model, scan, scan.point_of_stored(voxel)).content
+    content = content_at(model, scan, scan.point_of_stored(voxel))
     assert not content["nodule_found"] and content["p_nodule"] < 0.5
     assert (
         content["sentence"].startswith("Nothing like a nodule") and there in content["warnings"][0]
     )
-
-
-def test_round_vessels_in_a_scan_without_nodules_are_warned_of(model, real_data):
-    from benchmarks.finder import round_sections
-
-    clear = read_scan(real_data / "lidc-clear/LIDC-IDRI-0028.nii.gz")
-    points = list(round_sections(clear, range(40, 90, 10)))[:20]
-    found = [explain_point(model, clear, point).content["nodule_found"] for point in points]
-    assert len(found) >= 10 and np.mean(found) <= 0.2
 
 
 def tiny_run(table, **settings):

@@ -126,7 +126,7 @@ def test_one_position_replaces_our_files_and_no_others(crop, tmp_path, monkeypat
     out = tmp_path / "out"
     several = explain(crop, at=[POINT], out="~/out")
     one = explain(crop, at=POINT, out=out)
-    assert one.items() <= several["nodules"][0].items()
+    assert one == several["nodules"][0]
     assert files_in(out) == {"report.html", "explanation.json", "mask.nii.gz"}
     assert json.loads((out / "explanation.json").read_text("utf-8")) == one
 

@@ -13,11 +13,13 @@ import xcaps_keras
 from tests import ct_files
 from tests.browser import chromium
 from tests.conftest import ROOT
+from tests.review.reading import nodule_at
 from xcaps_keras.core.report.pages import render_page
 from xcaps_keras.ct.scans import read_scan
+from xcaps_keras.finder.finder import Finder, Verdict
 from xcaps_keras.nodules.model.curves import Curves
-from xcaps_keras.review import explanation, page, wording
-from xcaps_keras.review.explanation import explain_point
+from xcaps_keras.review import page, wording
+from xcaps_keras.review.explanation import facts_of
 from xcaps_keras.review.sliders import Slider
 
 POINT = np.array(ct_files.NODULES["0003-14-1"])
@@ -62,13 +64,14 @@ def adapted(model):
 
 @pytest.fixture(scope="module")
 def explained(model, scan):
-    return explain_point(model, scan, POINT)
+    return nodule_at(model, scan, POINT)
 
 
 @pytest.fixture
 def outlined_once(explained, monkeypatch):
     """An assumption comes after the outline, which is most of the wait."""
-    monkeypatch.setattr(explanation, "locate", lambda *_, **__: explained.located)
+    verdict = Verdict(explained.body, explained.p_nodule, None)
+    monkeypatch.setattr(Finder, "examine", lambda *_: verdict)
 
 
 @pytest.fixture
@@ -108,17 +111,17 @@ def assert_reads_alike(shown, expected):
             assert float(got) == pytest.approx(float(wanted), abs=1.01 * last_digit), key
 
 
-def changed(explained, **content):
-    content = explained.content | content
-    return replace(explained, content=content | {"sentence": wording.sentence(content)})
+def changed(nodule, **fields):
+    nodule = replace(nodule, **fields)
+    return replace(nodule, sentence=wording.sentence(facts_of(nodule)))
 
 
 def test_the_page_leads_with_the_size_and_stands_alone(browser, show, scan, explained):
-    file, content = show(explained), explained.content
+    file, content = show(explained), facts_of(explained)
     text = text_of(browser)
     long_axis, volume = f"{content['long_axis_mm']:.1f} mm", f"{content['volume_mm3']:,.0f} mm³"
     assert text.index(long_axis) < text.index(volume) < text.index("Malignancy")
-    assert content["sentence"] in text and "not a medical device" in text_of(browser, "body")
+    assert explained.sentence in text and "not a medical device" in text_of(browser, "body")
     [image] = [one for one in scan.dicom_slices if one.origin[2] == content["centre_lps"][2]]
     assert f"(DICOM image {image.instance:g})" in text
     assert "Size is not the long axis" in text and "your" not in text.lower()
@@ -132,11 +135,11 @@ def test_the_page_leads_with_the_size_and_stands_alone(browser, show, scan, expl
 @pytest.mark.parametrize("which", ["model", "adapted"])
 def test_the_sliders_give_what_assume_gives(browser, show, scan, which, request):
     model, random = request.getfixturevalue(which), np.random.default_rng(1)
-    plain = explain_point(model, scan, POINT)
+    plain = nodule_at(model, scan, POINT)
     positions = {name: Slider.on(scale).positions for name, scale in model.concepts.items()}
     everything = {name: float(random.choice(each)) for name, each in positions.items()}
     for assume in ({"size": 5.0, "spiculation": 1.0}, {"calcification": 0.3}, everything):
-        assumed = explain_point(model, scan, POINT, assume=assume)
+        assumed = nodule_at(model, scan, POINT, assume=assume)
         show(assumed, model)
         expected = browser.evaluate(SHOWN)
         show(plain, model)
@@ -144,7 +147,7 @@ def test_the_sliders_give_what_assume_gives(browser, show, scan, which, request)
             slide(browser, name, value)
         shown = browser.evaluate(SHOWN)
         assert_reads_alike(shown, expected)
-        content = assumed.content
+        content = facts_of(assumed)
         assert float(shown["exact-malignancy"]) == pytest.approx(content["malignancy"], abs=0.01)
         typed = dict(word.split("=") for word in shlex.split(shown["flags"])[1::2])
         assert {name: float(value) for name, value in typed.items()} == assume
@@ -166,10 +169,10 @@ def test_a_curve_passes_through_what_each_value_would_give(browser, show, model,
     )
     low, high = model.concepts["size"]
     across, down = np.array([point.split(",") for point in points.split()], float).T / 100
-    at_8_mm = explain_point(model, scan, POINT, assume={"size": 8}).content["malignancy"]
+    at_8_mm = nodule_at(model, scan, POINT, assume={"size": 8}).malignancy
     assert np.interp(8, low + across * (high - low), 5 - 4 * down) == pytest.approx(at_8_mm, 1e-3)
     dot = low + float(left[:-1]) / 100 * (high - low), 5 - float(top[:-1]) / 25
-    content = explained.content
+    content = facts_of(explained)
     assert dot == pytest.approx((content["attributes"]["size"], content["malignancy"]), 1e-3)
 
 
@@ -200,7 +203,7 @@ def test_the_mouse_moves_a_slider_and_reset_takes_it_back(browser, show, explain
 def test_reset_also_takes_back_the_commands_assumptions(browser, show, model, scan, explained):
     show(explained)
     own = browser.evaluate(SHOWN)
-    show(explain_point(model, scan, POINT, assume={"Margin": 1.234}))
+    show(nodule_at(model, scan, POINT, assume={"margin": 1.234}))
     assert text_of(browser, "[data-show=flags]") == "--assume margin=1.234"
     browser.click(".reset")
     assert_reads_alike(browser.evaluate(SHOWN), own)
@@ -208,26 +211,27 @@ def test_reset_also_takes_back_the_commands_assumptions(browser, show, model, sc
 
 def test_no_score_shows_before_a_doubt_is_read(browser, show, explained):
     warnings = ["This is probably a vessel.", "The slices are uneven."]
-    doubted = changed(explained, nodule_found=False, warnings=warnings)
-    assert doubted.content["sentence"].startswith(warnings[0])
+    doubted = changed(explained, doubt=warnings[0], notes=warnings[1:])
+    assert doubted.sentence.startswith(warnings[0])
     show(doubted)
     text = text_of(browser)
     assert text.startswith("This may not be a nodule") and all(each in text for each in warnings)
     assert not re.search("of 5|suspicious|unlikely|mm³", text)
     browser.click(".anyway summary")
-    assert wording.verdict(doubted.content) in text_of(browser)
+    assert wording.verdict(facts_of(doubted)) in text_of(browser)
 
 
 def test_a_mass_is_called_one_above_its_score(browser, show, explained):
-    mass = changed(explained, long_axis_mm=48.0, warnings=["This is a mass."])
-    assert mass.content["sentence"].index("a mass") < mass.content["sentence"].index("Malignancy")
+    sizes = replace(explained.measured, values=explained.measured.values | {"long_axis_mm": 48.0})
+    mass = changed(explained, measured=sizes, notes=["This is a mass."])
+    assert mass.sentence.index("a mass") < mass.sentence.index("Malignancy")
     show(mass)
     assert text_of(browser).index("This is a mass.") < text_of(browser).index("Malignancy")
 
 
 def test_a_stored_run_has_no_sliders_and_says_why(browser, show, scan, explained):
     stored = xcaps_keras.load_model(ROOT / "tests/stored_runs/format-1/xcaps-paper")
-    show(explain_point(stored, scan, POINT, body=explained.located.body), stored)
+    show(nodule_at(stored, scan, POINT, body=explained.body), stored)
     assert "effects include more than the scores" in text_of(browser)
     assert "nothing else" not in text_of(browser) and "Your outline" in text_of(browser)
     assert browser.evaluate("document.querySelectorAll('[type=range], .curve').length") == 0

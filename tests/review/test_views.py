@@ -2,7 +2,6 @@ import base64
 import io
 import re
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,6 +12,8 @@ from PIL import Image
 from tests import ct_files
 from xcaps_keras.core.report.images import image_uri, windowed
 from xcaps_keras.ct.body import Body
+from xcaps_keras.ct.measures import Measured
+from xcaps_keras.ct.nodule import Nodule
 from xcaps_keras.ct.scans import Voxel, read_scan
 from xcaps_keras.review.planes import densities, inside, three_planes
 from xcaps_keras.review.views import border_path, nodule_views
@@ -52,8 +53,8 @@ def outlined(scan, long_axis=None):
     voxels = np.stack([scan.read_slice(k) for k in range(len(scan.origins))]) > -400
     low, high = np.argwhere(voxels).min(axis=0), np.argwhere(voxels).max(axis=0) + 1
     body = Body(Voxel(*low), voxels[tuple(map(slice, low, high))])
-    voxel = scan.voxel_at(CENTRE)
-    return SimpleNamespace(voxel=voxel, body=body, long_axis=long_axis, short_axis=None)
+    centre = scan.point_of(scan.voxel_at(CENTRE))
+    return Nodule(1, "", centre, centre, body, measured=Measured({}, long_axis))
 
 
 def pixels_of(uri):
@@ -135,7 +136,7 @@ def test_one_slice_has_no_upright_planes(blank):
 def test_few_of_a_thin_scans_slices_are_read(blank):
     scan, read = scan_of(blank, egg, np.arange(-60, 60, 0.3)), set()
     counted = replace(scan, read_slice=lambda k: read.add(k) or np.zeros(scan.shape))
-    nodule_views(counted, SimpleNamespace(voxel=scan.voxel_at(CENTRE), body=None, long_axis=None))
+    nodule_views(counted, Nodule(1, "", CENTRE, CENTRE))
     assert len(read) <= 49 and np.abs(scan.heights[list(read)]).max() < 21
 
 

@@ -15,6 +15,7 @@ from xcaps_keras.registry import NODULES, Lazy, Task
 # Radiographs have no use for the code behind these.
 adapt_to_outcomes = Lazy("nodules.train.adaptation:adapt_to_outcomes")
 _read_candidate_table = Lazy("nodules.outcomes.candidates:read_candidate_table")
+_read_in_scans = Lazy("review.candidates:read_in_scans")
 
 
 def opener_of(task: Task, scans: PathLike | None) -> Callable[..., Any]:
@@ -29,7 +30,7 @@ def opener_of(task: Task, scans: PathLike | None) -> Callable[..., Any]:
                 f"{path} holds candidates but no `{OUTCOME}` column. Add one, with benign or "
                 "malignant in each row, or use `xcaps predict`, which needs no labels."
             )
-        return _read_candidate_table(source.table, scans, series_patients())
+        return _read_candidate_table(source.table, scans, series_patients(), _read_in_scans)
 
     return open_table
 

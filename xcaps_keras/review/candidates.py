@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,10 +15,13 @@ from xcaps_keras.core.errors import InputError
 from xcaps_keras.core.files import PathLike
 from xcaps_keras.core.tables import column_key
 from xcaps_keras.ct.candidates import COORDINATES, ScanFolder, read_candidates
-from xcaps_keras.ct.formats.finding import CENTRE_COLUMNS
+from xcaps_keras.ct.formats.marks import Mark
+from xcaps_keras.ct.formats.table import row_of, score_columns
 from xcaps_keras.ct.measures import MEASUREMENTS
+from xcaps_keras.ct.nodule import Nodule
 from xcaps_keras.ct.scans import Scan
-from xcaps_keras.review.locate import Located, locate
+from xcaps_keras.finder.finder import Finder
+from xcaps_keras.review.reading import Reader
 
 if TYPE_CHECKING:
     from xcaps_keras.nodules.model.predictor import NoduleModel
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 _MOST_THREADS = 4  # half of the work is Python, which only one thread runs at a time
+_OF_EXPLAIN_ALONE = ("label", "detector_score", "reader_verdict", "corrected", "also_marked_as")
 _AT_ONCE = 128  # candidates whose outlines and images are in memory
 
 
@@ -45,13 +48,11 @@ def predict_candidates(
     candidates = read_candidates(csv)
     folder = ScanFolder(Path(csv).parent if scans_folder is None else scans_folder)
     failures: list[str] = []
-    located = locate_candidates(model, candidates, folder, csv, failures)
-    parts = []
-    while part := dict(islice(located, _AT_ONCE)):
-        parts.append(_rows(model, candidates.loc[list(part), "nodule"], list(part.values())))
-    if not parts:
+    located = read_in_scans(model, candidates, folder, csv, failures)
+    rows = {line: _row(nodule) for line, nodule in located}
+    if not rows:
         return pd.DataFrame({"nodule": []}), failures
-    frame = pd.concat(parts).sort_index()
+    frame = pd.DataFrame.from_dict(rows, orient="index").sort_index()
     frame = frame.astype(dict.fromkeys([*MEASUREMENTS, "p_nodule"], float))
     if doubted := int((~frame["nodule_found"]).sum()):
         logger.warning("%d of the candidates look like no nodule: see column `warning`.", doubted)
@@ -59,17 +60,18 @@ def predict_candidates(
     return frame.join(_beside(own, frame)).reset_index(drop=True), failures
 
 
-def locate_candidates(
+def read_in_scans(
     model: "NoduleModel",
     candidates: pd.DataFrame,
     folder: ScanFolder,
     csv: PathLike,
     failures: list[str],
-) -> Iterator[tuple[Any, Located]]:
+) -> Iterator[tuple[Any, Nodule]]:
     """Each candidate's line and nodule, reading each scan once. Causes are added to `failures`.
 
     The next scan is read while one is worked on, and several of its candidates run at once.
     """
+    reader = Reader(model, Finder.load())
     groups = list(candidates.groupby("seriesuid", sort=False))
     with (
         tqdm(desc="Predicting", total=len(candidates), leave=False, disable=None) as progress,
@@ -90,7 +92,7 @@ def locate_candidates(
             for note in scan.notes:
                 logger.warning("%s: %s", scan.source, note)
             causes = {}
-            for line, found in _in_scan(model, scan, group[COORDINATES], pool):
+            for line, found in _in_scan(reader, scan, group, pool):
                 if isinstance(found, str):
                     causes[line] = found
                 else:
@@ -100,39 +102,26 @@ def locate_candidates(
 
 
 def _in_scan(
-    model: "NoduleModel", scan: Scan, points: pd.DataFrame, pool: ThreadPoolExecutor
-) -> Iterator[tuple[Any, Located | str]]:
+    reader: Reader, scan: Scan, rows: pd.DataFrame, pool: ThreadPoolExecutor
+) -> Iterator[tuple[Any, Nodule | str]]:
     """From the lowest point up, so that a slice is decoded once. A string is why a point failed."""
 
-    def attempt(point: np.ndarray) -> Located | str:
+    def attempt(name: str, point: np.ndarray) -> Nodule | str:
         try:
-            return locate(model, scan, point)
+            return reader.read(scan, [Mark(name, point)])[0]
         except InputError as error:
             return str(error)
 
-    points = points.iloc[np.argsort(points.to_numpy() @ scan.normal, kind="stable")]
-    for start in range(0, len(points), _AT_ONCE):
-        part = points.iloc[start : start + _AT_ONCE]
-        yield from zip(part.index, pool.map(attempt, part.to_numpy()), strict=True)
+    rows = rows.iloc[np.argsort(rows[COORDINATES].to_numpy() @ scan.normal, kind="stable")]
+    for start in range(0, len(rows), _AT_ONCE):
+        part = rows.iloc[start : start + _AT_ONCE]
+        found = pool.map(attempt, part["nodule"], part[COORDINATES].to_numpy())
+        yield from zip(part.index, found, strict=True)
 
 
-def _rows(model: "NoduleModel", nodules: pd.Series, found: list[Located]) -> pd.DataFrame:
-    outputs = {
-        name: np.concatenate([each.outputs[name] for each in found]) for name in found[0].outputs
-    }
-    further = [
-        {
-            "warning": " ".join(filter(None, (each.warning, *each.notes))),
-            **dict(zip(CENTRE_COLUMNS, each.centre.round(2), strict=True)),
-            "nodule_found": each.warning is None,
-            "p_nodule": each.p_nodule,
-            **{name: each.measurements.get(name) for name in MEASUREMENTS},
-        }
-        for each in found
-    ]
-    scores = model.tabulate(nodules.tolist(), outputs)
-    scores = scores.astype(dict.fromkeys(scores.select_dtypes(np.float32), float))
-    return scores.join(pd.DataFrame(further)).set_axis(nodules.index)
+def _row(nodule: Nodule) -> dict[str, Any]:
+    row = {"nodule": nodule.name, **score_columns(nodule), **row_of(nodule)}
+    return {name: value for name, value in row.items() if name not in _OF_EXPLAIN_ALONE}
 
 
 def _typed(column: pd.Series) -> pd.Series:

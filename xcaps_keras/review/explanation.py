@@ -1,153 +1,111 @@
-"""Explain one nodule of a CT scan: its malignancy, and each concept's part in it."""
+"""The content of `explanation.json`: a nodule's malignancy, and each concept's part in it."""
 
 import logging
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from xcaps_keras.core.config import settings_of
 from xcaps_keras.core.errors import InputError
-from xcaps_keras.core.runs import Run
-from xcaps_keras.core.schema import (
-    DISCLAIMER,
-    MALIGNANCY,
-    MALIGNANCY_LEVELS,
-    OUTLINES,
-    OUTLINES_NOTICE,
-    Scale,
-)
-from xcaps_keras.ct.body import Body
+from xcaps_keras.core.schema import DISCLAIMER, MALIGNANCY, MALIGNANCY_LEVELS
+from xcaps_keras.ct.nodule import Nodule
 from xcaps_keras.ct.patches import Patch
-from xcaps_keras.ct.scans import Scan
-from xcaps_keras.nodules.model.inputs import assumed_scores
-from xcaps_keras.nodules.settings import NoduleSettings
+from xcaps_keras.nodules.outcomes import OUTCOME_DISCLAIMER
 from xcaps_keras.review import wording
-from xcaps_keras.review.locate import Located, locate
 
 if TYPE_CHECKING:
     from xcaps_keras.nodules.model.predictor import NoduleModel
 
 logger = logging.getLogger(__name__)
 
-OUTCOME_DISCLAIMER = (
-    "Research software, not a medical device. Its concepts predict radiologists' ratings, and "
-    "p_outcome the outcomes that it was fitted to."
-)
 _SIMILAR_NODULES = 5
 _SUMMARIES = (
-    *(MALIGNANCY, "distribution", "p_malignant", "p_malignant_calibrated"),
+    *(MALIGNANCY, "distribution", "p_malignant", "p_malignant_calibrated", wording.OUTCOME),
     *("confidence", "spread"),
 )
+Outputs = Mapping[str, np.ndarray]
 
 
-@dataclass(frozen=True, eq=False)
-class Explained:
-    content: dict[str, Any]  # what explanation.json holds
-    located: Located
-    similar: dict[str, Patch]
-
-
-def check_run(run: Run, has_outline: bool, assume: Mapping[str, float] | None = None) -> None:
-    """Refuse what `explain_point` would, before the wait for the scan and the model."""
-    settings = settings_of(run)
-    assert isinstance(settings, NoduleSettings)
-    if run.config.model != "xcaps":
-        raise InputError(
-            f"{run.path} is a {run.config.model} run, which has no concepts to explain by. Give an "
-            "xcaps run, or score the point with `xcaps predict` and a candidates table."
-        )
-    if settings.needs_outline and not has_outline:
-        raise InputError(
-            f"{run.path} is defined by a nodule's outline. Give one with --mask, or use a `tuned` "
-            "run that was trained on CT."
-        )
-    _by_concept_name(assume or {}, settings.concepts)
-
-
-def explain_point(
-    model: "NoduleModel",
-    scan: Scan,
-    point: np.ndarray,
-    *,
-    assume: Mapping[str, float] | None = None,
-    body: Body | None = None,
-    keep_slice: bool = False,
-) -> Explained:
-    """Explain the nodule at an LPS point. `body` is the user's own outline."""
-    run = model.run
-    assert run is not None
-    assumed = _by_concept_name(assume or {}, model.concepts)
-    located = locate(model, scan, point, body, keep_slice)
-    similar, similar_patches = _similar(model, run, located)
-    no_pixels = run.config.data.kind == OUTLINES and OUTLINES_NOTICE
-    warnings = [located.warning, *located.notes, *scan.notes, no_pixels]
-    content = {
-        **_scores(model, located, assumed),
-        **located.measurements,
-        "diameter_mm": located.diameter_mm,
-        "outline": located.body and ("model" if body is None else "user"),
-        "p_nodule": located.p_nodule,
-        "nodule_found": located.warning is None,
-        "warnings": [warning for warning in warnings if warning],
-        "point_lps": point.round(2).tolist(),
-        "centre_lps": located.centre.round(2).tolist(),
-        "similar": similar,
-        "run": run.name,
-        "disclaimer": DISCLAIMER if model.outcome_curves is None else OUTCOME_DISCLAIMER,
+def content_of(nodule: Nodule, model: "NoduleModel") -> dict[str, Any]:
+    assert model.run is not None
+    detected = {} if nodule.detector_score is None else {"detector_score": nodule.detector_score}
+    return {
+        "sentence": nodule.sentence,
+        "nodule": nodule.name,
+        "label": nodule.label,
+        **facts_of(nodule),
+        **detected,
+        "also_marked_as": list(nodule.also_marked_as),
+        "similar": similar_to(nodule, model)[0],
+        "run": model.run.name,
+        "disclaimer": disclaimer_of(model),
     }
-    return Explained({"sentence": wording.sentence(content), **content}, located, similar_patches)
 
 
-def _by_concept_name(
-    assume: Mapping[str, float], concepts: Mapping[str, Scale]
-) -> dict[str, float]:
-    [scores] = assumed_scores(assume, concepts, 1)
-    return {name: float(at) for name, at in zip(concepts, scores, strict=True) if np.isfinite(at)}
+def facts_of(nodule: Nodule) -> dict[str, Any]:
+    """All that the sentence is made from."""
+    return {
+        **nodule.scores,
+        **nodule.description,
+        "lung_rads_rule": nodule.category and nodule.category.rule,
+        "diameter_mm": nodule.diameter_mm,
+        "outline": nodule.body and ("user" if nodule.is_own_outline else "model"),
+        "p_nodule": nodule.p_nodule,
+        "nodule_found": not nodule.is_doubtful,
+        "reader_verdict": nodule.reader_verdict,
+        "warnings": nodule.warnings,
+        "point_lps": nodule.point.round(2).tolist(),
+        "centre_lps": nodule.centre.round(2).tolist(),
+    }
 
 
-def _scores(model: "NoduleModel", located: Located, assumed: dict[str, float]) -> dict[str, Any]:
-    outputs = located.reading.predict(model, assumed) if assumed else located.outputs
-    own = {name: values[0] for name, values in outputs.items()}
+def disclaimer_of(model: "NoduleModel") -> str:
+    return DISCLAIMER if model.outcome_curves is None else OUTCOME_DISCLAIMER
+
+
+def scores_of(
+    model: "NoduleModel", own: Outputs, corrected: Outputs, assumed: Mapping[str, float]
+) -> dict[str, Any]:
+    """From the outputs without and with the `assumed` concepts. A baseline has no reasons."""
+    scores = {name: corrected[name].tolist() for name in _SUMMARIES if name in corrected}
+    scores["prediction_set"] = np.array(MALIGNANCY_LEVELS)[corrected["prediction_set"]].tolist()
+    if not model.concepts:
+        return scores
 
     def by_concept(values: np.ndarray) -> dict[str, Any]:
         return dict(zip(model.concepts, values.tolist(), strict=True))
 
-    attributes = by_concept(own["concepts"]) | assumed
-    bias, contributions = own["bias"].astype(float), own["contributions"].astype(float)
-    scores = {
-        **{name: own[name].tolist() for name in _SUMMARIES if name in own},
-        "prediction_set": np.array(MALIGNANCY_LEVELS)[own["prediction_set"]].tolist(),
+    attributes = by_concept(corrected["concepts"]) | dict(assumed)
+    bias, contributions = (corrected[name].astype(float) for name in ("bias", "contributions"))
+    scores |= {
         "attributes": attributes,
         "words": {n: wording.words_for(n, s, model.concepts[n]) for n, s in attributes.items()},
-        "logits": own["logits"].tolist(),
+        "logits": corrected["logits"].tolist(),
         "bias": bias.tolist(),
         "contributions": by_concept(contributions),
         "baseline": float(wording.expected_malignancy(bias)),
         "effects": by_concept(wording.effects(bias, contributions)),
-        "assumed": assumed,
-        "malignancy_without_assumptions": float(located.outputs[MALIGNANCY][0]),
+        "assumed": dict(assumed),
+        "malignancy_without_assumptions": float(own[MALIGNANCY]),
     }
     if model.outcome_curves is not None:
-        unassumed = located.outputs["concepts"][0]
-        scores |= wording.outcome_content(model.outcome_curves, attributes, unassumed)
+        scores |= wording.outcome_content(model.outcome_curves, attributes, own["concepts"])
     return scores
 
 
-def _similar(
-    model: "NoduleModel", run: Run, located: Located
+def similar_to(
+    nodule: Nodule, model: "NoduleModel"
 ) -> tuple[list[dict[str, Any]], dict[str, Patch]]:
     """The nearest training nodules, with their scores and patches while their table is there."""
-    ids = model.similar(located.outputs["capsules"][0], _SIMILAR_NODULES)
+    ids = model.similar(nodule.outputs["capsules"], _SIMILAR_NODULES)
     similar: list[dict[str, Any]] = [{"nodule": name, MALIGNANCY: None} for name in ids]
-    if not ids:
+    if not ids or model.run is None:
         return similar, {}
     # Only now, since tables take long to import and the shipped model keeps none.
     from xcaps_keras.ct.table import read_nodule_table
 
     try:
-        table = read_nodule_table(run.config.data.source, attributes={})
+        table = read_nodule_table(model.run.config.data.source, attributes={})
         patches = {name: table.patch(name) for name in ids if name in table.nodules.index}
     except InputError as error:
         logger.info("The similar nodules are listed without their pictures: %s", error)

@@ -10,6 +10,7 @@ from xcaps_keras.ct.formats.markups import write_markups
 from xcaps_keras.ct.formats.mask import stored_labels, write_mask
 from xcaps_keras.ct.formats.table import write_nodule_table
 from xcaps_keras.ct.scans import Scan
+from xcaps_keras.review.explanation import content_of, disclaimer_of
 from xcaps_keras.review.page import write_page
 from xcaps_keras.review.scan_page import write_scan_page
 from xcaps_keras.review.survey import Survey
@@ -51,23 +52,25 @@ def write(
     source: "Source | None",
     is_one: bool,
 ) -> None:
-    findings = [nodule.finding for nodule in found.nodules]
-    labels = stored_labels(findings, scan)
+    nodules = found.nodules
+    labels = stored_labels(nodules, scan)
     with ThreadPoolExecutor(1) as pool:  # packing the mask takes as long as drawing the page
         mask = pool.submit(write_mask, out / _MASK, labels, scan)
         if is_one:
-            write_page(out / _REPORT, found.nodules[0].explained, scan, model)
-            write_json(out / _EXPLANATION, findings[0].content)
+            write_page(out / _REPORT, nodules[0], scan, model)
+            write_json(out / _EXPLANATION, content_of(nodules[0], model))
         else:
             write_scan_page(out / _REPORT, found, scan, model)
-            for finding in findings:
-                write_json(out / explanation_of(finding.label), finding.content)
-            write_nodule_table(out / _TABLE, findings)
-            write_markups(out / _MARKUPS, findings)
+            for nodule in nodules:
+                write_json(out / explanation_of(nodule.label), content_of(nodule, model))
+            write_nodule_table(out / _TABLE, nodules, model.concepts)
+            write_markups(out / _MARKUPS, nodules)
         mask.result()
     if source is not None:
-        from xcaps_keras.ct.formats.dicom_report import write_dicom  # slow to import
+        from xcaps_keras.ct.formats.dicom_report import Rater, write_dicom  # slow to import
 
-        write_dicom(out / _SEG, out / _SR, findings, labels, scan, source, model.concepts)
+        assert model.run is not None
+        rater = Rater(model.run.name, model.concepts, disclaimer_of(model))
+        write_dicom(out / _SEG, out / _SR, nodules, labels, scan, source, rater)
         if not labels.any():
             logger.warning("Nothing is outlined, so there is no %s.", _SEG)

@@ -7,22 +7,30 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
+from xcaps_keras.core.config import settings_of
 from xcaps_keras.core.errors import InputError
 from xcaps_keras.core.outputs import guarded
 from xcaps_keras.core.runs import Run
 from xcaps_keras.ct.formats.marks import Mark, Marks, numbered
 from xcaps_keras.ct.formats.scan_masks import body_near
 from xcaps_keras.ct.scans import Scan, read_scan
+from xcaps_keras.finder.finder import Finder
+from xcaps_keras.nodules.model.inputs import assumed_scores
+from xcaps_keras.nodules.settings import NoduleSettings
 from xcaps_keras.review import files
-from xcaps_keras.review.explanation import Explained, check_run, explain_point
+from xcaps_keras.review.explanation import content_of, disclaimer_of
+from xcaps_keras.review.reading import Reader
 from xcaps_keras.review.scan_page import summary
-from xcaps_keras.review.survey import Nodule, Survey, survey
+from xcaps_keras.review.survey import Survey, survey
 from xcaps_keras.review.typed_positions import typed_positions
 
 if TYPE_CHECKING:
     import SimpleITK as sitk
+
+    from xcaps_keras.nodules.model.predictor import NoduleModel
 
 logger = logging.getLogger(__name__)
 
@@ -64,30 +72,20 @@ def explain_scan(
         source = files.dicom_source(scan) if dicom else None
         shown = scan if is_one else replace(scan, source=_UNNAMED)
         marks = typed.marks(shown) if typed else _read(nodules, scan)
-        _check_options(run, marks, assume, mask)
-        marks = replace(marks, marks=[_placed(mark, shown, mask) for mark in numbered(marks.marks)])
-        _refuse_if_all_fail([(mark.name, mark.fault) for mark in marks.marks], is_one)
+        assumed = _check_options(run, marks, assume, mask)
+        placed = [_placed(replace(m, assumed=assumed), shown, mask) for m in numbered(marks.marks)]
+        marks = replace(marks, marks=placed)
+        _refuse_if_all_fail(marks.marks, is_one)
         guard([] if is_one else [files.explanation_of(mark.label) for mark in marks.marks])
 
         model = run.task.load(run)
-
-        def explain(mark: Mark) -> Explained:
-            if mark.fault:
-                raise InputError(mark.fault)
-            return explain_point(
-                model, shown, mark.point, assume=assume, body=mark.body, keep_slice=keep_slice
-            )
-
-        if is_one:
-            found = Survey([Nodule(1, "1", explain(marks.marks[0]))])
-        else:
-            found = survey(marks, explain)
+        found = survey(Reader(model, Finder.load(), keep_slice), shown, marks)
         if not found.nodules:
-            _refuse_if_all_fail([(each["nodule"], each["cause"]) for each in found.failures], False)
+            _refuse_if_all_fail(found.failures, is_one)
         _log_warnings(found, scan, is_one)
         if out is not None:
             files.write(out, found, shown, model, source, is_one)
-    return found.nodules[0].content if is_one else _content(found, scan)
+    return content_of(found.nodules[0], model) if is_one else _content(found, model)
 
 
 def _read(nodules: Path | None, scan: Scan) -> Marks:
@@ -99,16 +97,31 @@ def _read(nodules: Path | None, scan: Scan) -> Marks:
 
 def _check_options(
     run: Run, marks: Marks, assume: Mapping[str, float] | None, mask: Path | None
-) -> None:
+) -> dict[str, float]:
+    """Returns the assumptions, under the concepts' own names."""
     has_outlines = any(mark.body is not None for mark in marks.marks)
     if has_outlines and mask is not None:
         raise InputError("The file given as --nodules holds the outlines. Leave out --mask.")
-    check_run(run, has_outlines or mask is not None, assume)
+    settings = settings_of(run)
+    assert isinstance(settings, NoduleSettings)
+    if run.config.model != "xcaps":
+        raise InputError(
+            f"{run.path} is a {run.config.model} run, which has no concepts to explain by. Give an "
+            "xcaps run, or score the point with `xcaps predict` and a candidates table."
+        )
+    if settings.needs_outline and not (has_outlines or mask):
+        raise InputError(
+            f"{run.path} is defined by a nodule's outline. Give one with --mask, or use a `tuned` "
+            "run that was trained on CT."
+        )
+    [scores] = assumed_scores(assume or {}, settings.concepts, 1)
     if assume and len(marks.marks) > 1:
         raise InputError(
             "--assume corrects one nodule, and there are several. Give that nodule's position "
             "alone, or move its sliders in the report."
         )
+    named = zip(settings.concepts, scores, strict=True)
+    return {name: float(score) for name, score in named if np.isfinite(score)}
 
 
 def _placed(mark: Mark, scan: Scan, mask: Path | None) -> Mark:
@@ -124,28 +137,30 @@ def _placed(mark: Mark, scan: Scan, mask: Path | None) -> Mark:
         return replace(mark, fault=cause)
 
 
-def _refuse_if_all_fail(causes: list[tuple[str, str | None]], is_one: bool) -> None:
-    if all(cause for _, cause in causes):
-        lines = [f"\n  {name}: {cause}" for name, cause in causes[:_NAMED_FAILURES]]
-        raise InputError(causes[0][1] if is_one else f"No nodule can be explained:{''.join(lines)}")
+def _refuse_if_all_fail(marks: list[Mark], is_one: bool) -> None:
+    if all(mark.fault for mark in marks):
+        lines = "".join(f"\n  {mark.name}: {mark.fault}" for mark in marks[:_NAMED_FAILURES])
+        raise InputError(str(marks[0].fault) if is_one else f"No nodule can be explained:{lines}")
 
 
 def _log_warnings(found: Survey, scan: Scan, is_one: bool) -> None:
-    for note in (*scan.notes, *found.notes):
+    for note in found.notes:
         logger.warning("%s", note)
     for nodule in found.nodules:
-        for warning in nodule.content["warnings"]:
+        for warning in nodule.warnings:
             if warning not in scan.notes:
-                logger.warning("%s%s", "" if is_one else f"{nodule.finding.title}: ", warning)
-    for failure in found.failures:
-        logger.warning("%s is not explained. %s", failure["nodule"], failure["cause"])
+                logger.warning("%s%s", "" if is_one else f"{nodule.title}: ", warning)
+    for mark in found.failures:
+        logger.warning("%s is not explained. %s", mark.name, mark.fault)
 
 
-def _content(found: Survey, scan: Scan) -> dict[str, Any]:
+def _content(found: Survey, model: "NoduleModel") -> dict[str, Any]:
     return {
         "sentence": summary(found),
-        "nodules": [nodule.content for nodule in found.nodules],
-        "failures": found.failures,
-        "warnings": [*scan.notes, *found.notes],
-        "disclaimer": found.nodules[0].content["disclaimer"],
+        "nodules": [content_of(nodule, model) for nodule in found.nodules],
+        "failures": [
+            {"nodule": m.name, "label": m.label, "cause": m.fault} for m in found.failures
+        ],
+        "warnings": found.notes,
+        "disclaimer": disclaimer_of(model),
     }

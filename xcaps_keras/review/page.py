@@ -8,31 +8,32 @@ from markupsafe import Markup
 
 from xcaps_keras.core.report.pages import render, render_page
 from xcaps_keras.core.schema import MALIGNANCY, SIZE
+from xcaps_keras.ct.nodule import Nodule
 from xcaps_keras.ct.scans import Scan
 from xcaps_keras.review import wording
+from xcaps_keras.review.explanation import disclaimer_of, facts_of, similar_to
 from xcaps_keras.review.sliders import Slider, script_data
 from xcaps_keras.review.views import WINDOWS_HU, nodule_views, patch_view
 
 if TYPE_CHECKING:
     from xcaps_keras.nodules.model.predictor import NoduleModel
-    from xcaps_keras.review.explanation import Explained
 
 # An effect bar's least full length, so that trifling effects look trifling.
 _SHORTEST_AXES = {MALIGNANCY: 0.5, wording.OUTCOME: 0.15}
 
 
-def write_page(file: Path, explained: "Explained", scan: Scan, model: "NoduleModel") -> None:
+def write_page(file: Path, nodule: Nodule, scan: Scan, model: "NoduleModel") -> None:
     render_page(
         "review/templates/explanation.html",
         file,
-        section=nodule_section(explained, scan, model),
-        sentence=explained.content["sentence"],
-        disclaimer=explained.content["disclaimer"],
+        section=nodule_section(nodule, scan, model),
+        sentence=nodule.sentence,
+        disclaimer=disclaimer_of(model),
     )
 
 
 def nodule_section(
-    explained: "Explained",
+    nodule: Nodule,
     scan: Scan,
     model: "NoduleModel",
     anchor: str = "nodule",
@@ -42,7 +43,8 @@ def nodule_section(
 
     `anchor` is its id. Without a `heading`, it is the page's only nodule.
     """
-    content = explained.content
+    content = facts_of(nodule)
+    similar, similar_patches = similar_to(nodule, model)
     answers = wording.answers_in(content)
     moved = np.subtract(content["centre_lps"], content["point_lps"])
     html = render(
@@ -53,15 +55,17 @@ def nodule_section(
         heading=heading,
         answers=[_answer(content, name) for name in answers],
         concepts=_concepts(content, model, answers[0]),
-        script_data=_script_data(explained, model),
-        views=nodule_views(scan, explained.located),
+        script_data=_script_data(nodule, model),
+        views=nodule_views(scan, nodule),
         windows=WINDOWS_HU,
         scan=scan,
-        dicom_image=scan.dicom_slice(explained.located.voxel.slice),
+        dicom_image=scan.dicom_slice(scan.voxel_at(nodule.centre).slice),
         moved_mm=float(np.linalg.norm(moved)),
+        run=model.run and model.run.name,
+        similar_nodules=similar,
         similar_views={
             name: patch_view("A training nodule", patch, model.field_mm)
-            for name, patch in explained.similar.items()
+            for name, patch in similar_patches.items()
         },
     )
     return Markup(html)
@@ -100,12 +104,12 @@ def _concepts(content: wording.Content, model: "NoduleModel", answer: str) -> li
     return sorted(concepts, key=lambda concept: -abs(effects[concept["name"]]))
 
 
-def _script_data(explained: "Explained", model: "NoduleModel") -> dict[str, Any] | None:
+def _script_data(nodule: Nodule, model: "NoduleModel") -> dict[str, Any] | None:
     if model.curves is None:
         return None
     curves = {MALIGNANCY: model.curves}
     if model.outcome_curves is not None:
         curves = {wording.OUTCOME: model.outcome_curves, **curves}
-    own_scores = explained.located.outputs["concepts"][0].astype(float)
-    data = script_data(explained.content, own_scores, curves, model.set_threshold)
+    own_scores = nodule.outputs["concepts"].astype(float)
+    data = script_data(nodule.scores, own_scores, curves, model.set_threshold)
     return {**data, "shortestAxes": _SHORTEST_AXES}

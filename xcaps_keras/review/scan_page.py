@@ -3,15 +3,15 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from xcaps_keras.core.report.pages import render_page
 from xcaps_keras.ct.formats.placing import nearest_voxels
+from xcaps_keras.ct.nodule import Nodule
 from xcaps_keras.ct.scans import Scan
 from xcaps_keras.review import wording
+from xcaps_keras.review.explanation import disclaimer_of, facts_of
 from xcaps_keras.review.overview import projections
 from xcaps_keras.review.page import nodule_section
-from xcaps_keras.review.survey import Nodule, Survey
+from xcaps_keras.review.survey import Survey
 from xcaps_keras.review.views import thumbnail
 
 if TYPE_CHECKING:
@@ -20,8 +20,7 @@ if TYPE_CHECKING:
 
 def write_scan_page(file: Path, survey: Survey, scan: Scan, model: "NoduleModel") -> None:
     found, doubtful = (
-        [_row(each, scan, model) for each in survey.ranked(found=is_found)]
-        for is_found in (True, False)
+        [_row(each, scan, model) for each in part] for part in (survey.found, survey.doubtful)
     )
     render_page(
         "review/templates/scan.html",
@@ -30,23 +29,23 @@ def write_scan_page(file: Path, survey: Survey, scan: Scan, model: "NoduleModel"
         found=found,
         doubtful=doubtful,
         failures=survey.failures,
-        notes=[*scan.notes, *survey.notes],
+        notes=survey.notes,
         projections=projections(scan, [row["centre_lps"] for row in found + doubtful]),
         about_scan=scan.describe(),
         slice_word="Image" if scan.series else "Slice",
         wording=wording,
-        disclaimer=survey.nodules[0].content["disclaimer"],
+        disclaimer=disclaimer_of(model),
     )
 
 
 def summary(survey: Survey) -> str:
-    found, doubtful = survey.ranked(found=True), len(survey.ranked(found=False))
+    found, doubtful = survey.found, len(survey.doubtful)
     parts = ["None of the marks looks like a nodule."]
     if found:
         top = found[0]
-        score, width = top.content["malignancy"], top.content["long_axis_mm"]
+        score, width = top.malignancy, top.measured.values["long_axis_mm"]
         verdict = f"malignancy {score:.1f} of 5, {wording.malignancy_words(score)}"
-        if (share := top.content.get(wording.OUTCOME)) is not None:
+        if (share := top.p_outcome) is not None:
             verdict = f"probability of a malignant outcome {wording.percent_text(share)}"
         size = "" if width is None else f"long axis {wording.length_text(width)}, "
         count = (
@@ -54,7 +53,7 @@ def summary(survey: Survey) -> str:
             if len(found) == 1
             else f"{len(found)} nodules. The most suspicious is"
         )
-        parts = [f"{count} {top.finding.title}: {size}{verdict}."]
+        parts = [f"{count} {top.title}: {size}{verdict}."]
         if doubtful:
             parts.append(f"{_marks(doubtful)} like no nodule.")
     if survey.failures:
@@ -67,22 +66,16 @@ def _marks(count: int) -> str:
 
 
 def _row(nodule: Nodule, scan: Scan, model: "NoduleModel") -> dict[str, Any]:
-    located, anchor, title = (
-        nodule.explained.located,
-        f"nodule-{nodule.label}",
-        nodule.finding.title,
-    )
-    stored = nearest_voxels(np.array([located.centre]), scan.stored_axes, scan.stored_origins)[0, 0]
-    return nodule.content | {
-        "title": title,
+    anchor = f"nodule-{nodule.label}"
+    stored = nearest_voxels(nodule.centre[None], scan.stored_axes, scan.stored_origins)[0, 0]
+    return facts_of(nodule) | {
+        "title": nodule.title,
+        "label": nodule.label,
+        "detector_score": nodule.detector_score,
         "anchor": anchor,
-        "doubt": located.warning,
-        "cautions": [
-            text
-            for text in nodule.content["warnings"]
-            if text not in (located.warning, *scan.notes)
-        ],
+        "doubt": nodule.doubt,
+        "cautions": [text for text in nodule.notes if text not in scan.notes],
         "slice": f"{scan.series.slices[stored].instance:g}" if scan.series else stored,
-        "thumbnail": thumbnail(scan, located),
-        "section": nodule_section(nodule.explained, scan, model, anchor=anchor, heading=title),
+        "thumbnail": thumbnail(scan, nodule),
+        "section": nodule_section(nodule, scan, model, anchor=anchor, heading=nodule.title),
     }

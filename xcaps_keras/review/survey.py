@@ -1,19 +1,16 @@
-"""Explain every mark of a scan, and count a nodule once however often it was marked."""
+"""All the nodules of one scan, each counted once however often it was marked."""
 
-import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 from tqdm import tqdm
 
-from xcaps_keras.core.errors import InputError
-from xcaps_keras.ct.formats.finding import Finding
 from xcaps_keras.ct.formats.marks import Mark, Marks
 from xcaps_keras.ct.formats.placing import shared_voxels
-from xcaps_keras.review.explanation import Explained
-from xcaps_keras.review.wording import answers_in
+from xcaps_keras.ct.nodule import Nodule
+from xcaps_keras.ct.scans import Scan
+from xcaps_keras.review.reading import Reader
 
 _SAME_FROM_DICE = 0.5
 _ALL_IN_DOUBT = (
@@ -22,88 +19,66 @@ _ALL_IN_DOUBT = (
 )
 
 
-@dataclass(frozen=True, eq=False)
-class Nodule:
-    label: int
-    name: str
-    explained: Explained
-
-    @property
-    def content(self) -> dict[str, Any]:
-        return self.explained.content
-
-    @property
-    def finding(self) -> Finding:
-        return Finding(self.label, self.name, self.content, self.explained.located.body)
-
-
 @dataclass(frozen=True)
 class Survey:
     nodules: list[Nodule]  # in the order of their labels
-    failures: list[dict[str, Any]] = field(default_factory=list)  # `nodule`, `label` and `cause`
-    notes: list[str] = field(default_factory=list)
+    failures: list[Mark] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # about the scan, and its marks as a whole
 
-    def ranked(self, *, found: bool) -> list[Nodule]:
-        """The most suspicious first; of the doubtful, the most like a nodule."""
-        key = answers_in(self.nodules[0].content)[0] if found else "p_nodule"
-        chosen = [each for each in self.nodules if each.content["nodule_found"] == found]
-        return sorted(chosen, key=lambda each: -(each.content.get(key) or 0))
+    @property
+    def found(self) -> list[Nodule]:
+        """The most suspicious first."""
+        found = (each for each in self.nodules if not each.is_doubtful)
+        return sorted(found, key=lambda each: -(each.p_outcome or each.malignancy))
+
+    @property
+    def doubtful(self) -> list[Nodule]:
+        """The most like a nodule first."""
+        return sorted(
+            (each for each in self.nodules if each.is_doubtful), key=lambda n: -n.p_nodule
+        )
 
 
-def survey(marks: Marks, explain: Callable[[Mark], Explained]) -> Survey:
+def survey(reader: Reader, scan: Scan, marks: Marks) -> Survey:
     """The marks must be `numbered`."""
-    nodules, failures = [], []
-    for mark in tqdm(marks.marks, "Explaining", unit="nodule", leave=False, disable=None):
-        assert mark.label is not None
-        about = {"nodule": mark.name, "label": mark.label}
-        try:
-            explained = explain(mark)
-        except InputError as error:
-            failures.append(about | {"cause": str(error)})
-            continue
-        content: dict[str, Any] = about | explained.content | {"also_marked_as": []}
-        content["warnings"] = [*content["warnings"], *mark.notes]
-        if mark.detector_score is not None:
-            content["detector_score"] = mark.detector_score
-        explained = replace(explained, content=content)
-        nodules.append(Nodule(mark.label, mark.name, explained))
-
-    nodules = sorted(_distinct(nodules), key=lambda each: each.label)
-    for one, other in itertools.permutations(nodules, 2):
-        if _dice(one, other):
-            one.content["warnings"].append(
-                f"Its outline overlaps that of {other.finding.title}: they may be one nodule."
-            )
-    are_points = len(nodules) > 1 and not any(each.finding.is_own_outline for each in nodules)
-    is_lost = are_points and not any(each.content["nodule_found"] for each in nodules)
-    return Survey(nodules, failures, [*marks.notes, *([_ALL_IN_DOUBT] if is_lost else [])])
+    failures: list[Mark] = []
+    shown = tqdm(marks.marks, "Explaining", unit="nodule", leave=False, disable=None)
+    nodules = _with_overlaps(_distinct(reader.read(scan, shown, failures.append)))
+    is_lost = len(nodules) > 1 and all(n.is_doubtful and not n.is_own_outline for n in nodules)
+    return Survey(nodules, failures, [*scan.notes, *marks.notes, *[_ALL_IN_DOUBT] * is_lost])
 
 
 def _distinct(nodules: Sequence[Nodule]) -> list[Nodule]:
     """The first mark speaks for its nodule, unless it is in doubt and a later one is not."""
-    kept: list[Nodule] = []
-    for nodule in sorted(nodules, key=lambda each: not each.content["nodule_found"]):
-        first = next((each for each in kept if _are_one(each, nodule)), None)
+    kept: dict[int, Nodule] = {}
+    for nodule in sorted(nodules, key=lambda each: each.is_doubtful):
+        first = next((each for each in kept.values() if _are_one(each, nodule)), None)
         if first is None:
-            kept.append(nodule)
+            kept[nodule.label] = nodule
             continue
-        score = f"{nodule.content['malignancy']:.1f} of 5"
-        reading = score if nodule.content["nodule_found"] else "no nodule"
-        first.content["also_marked_as"].append(nodule.name)
-        first.content["warnings"].append(
-            f"Marked twice: {nodule.finding.title} lands on this nodule too, and is not listed "
-            f"again. From there it reads as {reading}."
+        reading = "no nodule" if nodule.is_doubtful else f"{nodule.malignancy:.1f} of 5"
+        note = (
+            f"Marked twice: {nodule.title} lands on this nodule too, and is not listed again. "
+            f"From there it reads as {reading}."
         )
-    return kept
+        names = (*first.also_marked_as, nodule.name)
+        kept[first.label] = replace(first, also_marked_as=names, notes=(*first.notes, note))
+    return [kept[label] for label in sorted(kept)]
+
+
+def _with_overlaps(nodules: list[Nodule]) -> list[Nodule]:
+    def notes(one: Nodule) -> list[str]:
+        others = (other for other in nodules if other is not one and _dice(one, other))
+        return [f"Its outline overlaps that of {o.title}: they may be one nodule." for o in others]
+
+    return [replace(each, notes=(*each.notes, *notes(each))) for each in nodules]
 
 
 def _are_one(one: Nodule, other: Nodule) -> bool:
-    first, second = (each.explained.located.centre for each in (one, other))
-    return np.allclose(first, second, atol=1e-3) or _dice(one, other) >= _SAME_FROM_DICE
+    return np.allclose(one.centre, other.centre, atol=1e-3) or _dice(one, other) >= _SAME_FROM_DICE
 
 
 def _dice(one: Nodule, other: Nodule) -> float:
-    first, second = one.explained.located.body, other.explained.located.body
-    if first is None or second is None or not (shared := shared_voxels(first, second)):
+    if not (one.body and other.body and (shared := shared_voxels(one.body, other.body))):
         return 0.0
-    return 2 * shared / int(first.inside.sum() + second.inside.sum())
+    return 2 * shared / int(one.body.inside.sum() + other.body.inside.sum())

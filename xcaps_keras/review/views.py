@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from xcaps_keras.core.report.images import image_uri, windowed
+from xcaps_keras.ct.nodule import Nodule
 from xcaps_keras.ct.scans import Scan, Voxel
 from xcaps_keras.review.planes import Plane, densities, inside, resampled, three_planes
 
 if TYPE_CHECKING:
     from xcaps_keras.ct.patches import Patch
-    from xcaps_keras.review.locate import Located
 
 WINDOWS_HU = {"lung": (-1350, 150), "soft tissue": (-160, 240)}
 _LUNG_ONLY = {"lung": WINDOWS_HU["lung"]}
@@ -44,21 +44,24 @@ class View:
         return max((mm for mm in _BARS_MM if mm <= 0.3 * self.width_mm), default=_BARS_MM[0])
 
 
-def nodule_views(scan: Scan, located: "Located") -> list[View]:
+def nodule_views(scan: Scan, nodule: Nodule) -> list[View]:
     """The whole slice that was scored, and three planes through the centre of the nodule.
 
     An axis is drawn only on the slice where it was measured, which may need a view of its own.
     """
-    width_mm = _width_mm(scan, located)
-    axial, coronal, sagittal = three_planes(scan, scan.point_of(located.voxel), width_mm, _PIXELS)
-    views = [_whole_slice(scan, located), _close_up("Axial", scan, located, axial)]
-    if located.long_axis is not None:
-        ends = {"long": located.long_axis, "short": located.short_axis}
-        rise = (np.mean(located.long_axis, axis=0) - axial.centre) @ scan.normal
+    width_mm = _width_mm(scan, nodule)
+    axial, coronal, sagittal = three_planes(scan, nodule.centre, width_mm, _PIXELS)
+    views = [_whole_slice(scan, nodule), _close_up("Axial", scan, nodule, axial)]
+    if nodule.measured.long_axis is not None:
+        ends = {"long": nodule.measured.long_axis, "short": nodule.measured.short_axis}
+        rise = (np.mean(nodule.measured.long_axis, axis=0) - axial.centre) @ scan.normal
         measured = replace(axial, centre=axial.centre + rise * scan.normal)
-        if np.abs(scan.heights - measured.centre @ scan.normal).argmin() != located.voxel.slice:
+        if (
+            np.abs(scan.heights - measured.centre @ scan.normal).argmin()
+            != scan.voxel_at(nodule.centre).slice
+        ):
             title = f"Axial, {abs(rise):.1f} mm {'higher' if rise > 0 else 'lower'}"
-            views.append(_close_up(title, scan, located, measured))
+            views.append(_close_up(title, scan, nodule, measured))
         axes = {
             name: measured.place(np.asarray(points)).round(1).tolist()
             for name, points in ends.items()
@@ -66,16 +69,16 @@ def nodule_views(scan: Scan, located: "Located") -> list[View]:
         }
         views[-1] = replace(views[-1], axes=axes)
     if len(scan.origins) > 1:
-        views.append(_close_up("Coronal", scan, located, coronal))
-        views.append(_close_up("Sagittal", scan, located, sagittal))
+        views.append(_close_up("Coronal", scan, nodule, coronal))
+        views.append(_close_up("Sagittal", scan, nodule, sagittal))
     return views
 
 
-def thumbnail(scan: Scan, located: "Located") -> View:
+def thumbnail(scan: Scan, nodule: Nodule) -> View:
     """The axial close-up alone, small and in the lung window, for a table of nodules."""
-    centre, width_mm = scan.point_of(located.voxel), _width_mm(scan, located)
+    centre, width_mm = nodule.centre, _width_mm(scan, nodule)
     axial = three_planes(scan, centre, width_mm, _THUMBNAIL_PIXELS)[0]
-    return _close_up("Axial", scan, located, axial, _LUNG_ONLY)
+    return _close_up("Axial", scan, nodule, axial, _LUNG_ONLY)
 
 
 def patch_view(title: str, patch: "Patch", width_mm: float) -> View:
@@ -86,14 +89,14 @@ def patch_view(title: str, patch: "Patch", width_mm: float) -> View:
     return View(title, _images(cut, _LUNG_ONLY), _PIXELS, width_mm)
 
 
-def _whole_slice(scan: Scan, located: "Located") -> View:
+def _whole_slice(scan: Scan, nodule: Nodule) -> View:
     rows, columns = scan.shape
-    first = scan.origins[located.voxel.slice]
+    first = scan.origins[scan.voxel_at(nodule.centre).slice]
     middle = first + scan.axes[:, :2] @ ((columns - 1) / 2, (rows - 1) / 2)
     width_mm = float(np.multiply(scan.shape, scan.spacing).max())
     plane = three_planes(scan, middle, width_mm, _SLICE_PIXELS)[0]
-    x, y = plane.place(scan.point_of(located.voxel)).round(1).tolist()
-    radius = _reach_mm(scan, located, in_slice=True) / plane.pixel_mm + 0.03 * plane.pixels
+    x, y = plane.place(nodule.centre).round(1).tolist()
+    radius = _reach_mm(scan, nodule, in_slice=True) / plane.pixel_mm + 0.03 * plane.pixels
     images = _images(densities(scan, plane), WINDOWS_HU, "jpeg")
     ring = (x, y, round(radius, 1))
     return View("Whole slice", images, plane.pixels, width_mm, _letters(plane), ring=ring)
@@ -102,11 +105,11 @@ def _whole_slice(scan: Scan, located: "Located") -> View:
 def _close_up(
     title: str,
     scan: Scan,
-    located: "Located",
+    nodule: Nodule,
     plane: Plane,
     windows: Mapping[str, tuple[int, int]] = WINDOWS_HU,
 ) -> View:
-    outline = "" if located.body is None else border_path(inside(scan, plane, located.body))
+    outline = "" if nodule.body is None else border_path(inside(scan, plane, nodule.body))
     ring = None if outline else (plane.pixels / 2, plane.pixels / 2, plane.pixels / 6)
     cut = densities(scan, plane)
     view = View(title, _images(cut, windows), plane.pixels, plane.width_mm, _letters(plane))
@@ -121,17 +124,17 @@ def _images(
     return {name: image_uri(windowed(cut, window), file_format) for name, window in windows.items()}
 
 
-def _width_mm(scan: Scan, located: "Located") -> float:
-    return max(_NARROWEST_MM, 2 * (_reach_mm(scan, located) + _SURROUNDINGS_MM))
+def _width_mm(scan: Scan, nodule: Nodule) -> float:
+    return max(_NARROWEST_MM, 2 * (_reach_mm(scan, nodule) + _SURROUNDINGS_MM))
 
 
-def _reach_mm(scan: Scan, located: "Located", in_slice: bool = False) -> float:
+def _reach_mm(scan: Scan, nodule: Nodule, in_slice: bool = False) -> float:
     """How far the outline extends from the centre, along any of the pictures' sides."""
-    if located.body is None:
+    if nodule.body is None:
         return 0.0
-    voxels = np.argwhere(located.body.inside) + located.body.corner
+    voxels = np.argwhere(nodule.body.inside) + nodule.body.corner
     ends = [scan.point_of(Voxel(*end)) for end in (voxels.min(axis=0), voxels.max(axis=0))]
-    offsets = np.abs(np.array(ends) - scan.point_of(located.voxel))
+    offsets = np.abs(np.array(ends) - nodule.centre)
     return float(offsets[:, : 2 if in_slice else 3].max())
 
 

@@ -1,10 +1,13 @@
 """The mask and the DICOM objects, read by programs that we didn't write, and fed back in."""
 
+import json
 import shutil
 import subprocess
+from dataclasses import replace
 
 import highdicom as hd
 import numpy as np
+import pandas as pd
 import pydicom
 import pytest
 import SimpleITK as sitk
@@ -14,41 +17,44 @@ from tests.ct_files import phantom, save
 from tests.nodule_marks import label_image
 from xcaps_keras import InputError
 from xcaps_keras.core.schema import ATTRIBUTE_SCALES
-from xcaps_keras.ct.formats.dicom_report import write_dicom
+from xcaps_keras.ct.formats.dicom_report import Rater, write_dicom
 from xcaps_keras.ct.formats.dicom_seg import segmentation
 from xcaps_keras.ct.formats.dicom_source import new_series, read_source
-from xcaps_keras.ct.formats.finding import Finding
 from xcaps_keras.ct.formats.lidc_codes import coded_ratings
+from xcaps_keras.ct.formats.markups import write_markups
 from xcaps_keras.ct.formats.mask import stored_labels, write_mask
 from xcaps_keras.ct.formats.placing import voxels_of
 from xcaps_keras.ct.formats.reading import read_marks
+from xcaps_keras.ct.formats.table import write_nodule_table
+from xcaps_keras.ct.measures import Measured
+from xcaps_keras.ct.nodule import Nodule
 from xcaps_keras.ct.scans import read_scan
 
 SPACING = (1.9, 1.5, 2.5)
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # about the odd headers
 BALLS = [((8, -12, 5), 9, 2), ((-16, 12, -20), 6, 5)]
 SCALES = ATTRIBUTE_SCALES | {"calcification": (0, 1)}
+RATER = Rater("shipped", SCALES, "For research.")
 NAME = "Ödem \\ 結節 " + "x" * 80
 
 
-def findings_in(scan, tmp_path):
+def nodules_in(scan, tmp_path):
     """A nodule, a doubtful one, and a doubtful one with no outline."""
     first, second = read_marks(save(label_image(BALLS, SPACING), tmp_path / "in.nrrd"), scan).marks
-    content = {
-        "nodule_found": True,
+    scores = {
         "malignancy": 4.46,
+        "distribution": [0, 0, 0.1, 0.34, 0.56],
+        "prediction_set": [4, 5],
         "attributes": dict.fromkeys(ATTRIBUTE_SCALES, 2.9) | {"calcification": 0.9, "size": 9.0},
-        **{"long_axis_mm": 18.0, "short_axis_mm": 17.0, "volume_mm3": 3050.0, "mean_hu": -20.0},
-        **{"sentence": "Malignancy 4.5.", "warnings": [], "run": "shipped", "p_nodule": 0.9},
-        "outline": "model",
-        "disclaimer": "For research.",
-        "centre_lps": first.point.tolist(),
     }
-    doubtful = content | {"nodule_found": False, "outline": "user", "warnings": ["It is a vessel."]}
+    sizes = {"long_axis_mm": 18.0, "short_axis_mm": 17.0, "volume_mm3": 3050.0, "mean_hu": -20.0}
+    nodule = Nodule(2, NAME, first.point, first.point, first.body, measured=Measured(sizes))
+    nodule = replace(nodule, p_nodule=0.9, scores=scores, sentence="Malignancy 4.5.")
+    doubtful = replace(nodule, is_own_outline=True, doubt="It is a vessel.")
     return [
-        Finding(2, NAME, content, first.body),
-        Finding(300, "b", doubtful, second.body),
-        Finding(301, "c", doubtful, None),
+        nodule,
+        replace(doubtful, label=300, name="b", body=second.body),
+        replace(doubtful, label=301, name="c", body=None),
     ]
 
 
@@ -93,10 +99,10 @@ def join_as_frames(files):
     first.save_as(files[0], enforce_file_format=True)
 
 
-def assert_same_bodies(marks, findings):
+def assert_same_bodies(marks, nodules):
     assert len(marks) == 2
-    for mark, finding in zip(marks, findings, strict=False):
-        np.testing.assert_array_equal(voxels_of(mark.body), voxels_of(finding.body))
+    for mark, nodule in zip(marks, nodules, strict=False):
+        np.testing.assert_array_equal(voxels_of(mark.body), voxels_of(nodule.body))
 
 
 def tool(name, *arguments):
@@ -110,12 +116,12 @@ def tool(name, *arguments):
 def test_the_mask_is_on_the_files_own_grid(tmp_path, orientation):
     file = save(phantom([], SPACING), tmp_path / "ct.nrrd", orientation)
     scan = read_scan(file)
-    findings = findings_in(scan, tmp_path)
-    write_mask(tmp_path / "mask.nii.gz", stored_labels(findings, scan), scan)
+    nodules = nodules_in(scan, tmp_path)
+    write_mask(tmp_path / "mask.nii.gz", stored_labels(nodules, scan), scan)
     mask, ct = sitk.ReadImage(tmp_path / "mask.nii.gz"), sitk.ReadImage(file)
     assert mask.IsSameImageGeometryAs(ct, 1e-4, 1e-4)
     assert [mask[mask.TransformPhysicalPointToIndex(ball[0])] for ball in BALLS] == [2, 300]
-    assert_same_bodies(read_marks(tmp_path / "mask.nii.gz", scan).marks, findings)
+    assert_same_bodies(read_marks(tmp_path / "mask.nii.gz", scan).marks, nodules)
 
 
 @pytest.mark.parametrize(
@@ -123,14 +129,14 @@ def test_the_mask_is_on_the_files_own_grid(tmp_path, orientation):
 )
 def test_the_objects_are_valid_and_give_the_same_outlines_back(tmp_path, orientation, change):
     scan = dicom_scan(tmp_path / "ct", orientation, change)
-    findings = findings_in(scan, tmp_path)
-    labels = stored_labels(findings, scan)
+    nodules = nodules_in(scan, tmp_path)
+    labels = stored_labels(nodules, scan)
     write_mask(tmp_path / "mask.nii.gz", labels, scan)
     write_dicom(
-        tmp_path / "seg.dcm", tmp_path / "sr.dcm", findings, labels, scan, read_source(scan), SCALES
+        tmp_path / "seg.dcm", tmp_path / "sr.dcm", nodules, labels, scan, read_source(scan), RATER
     )
     for name in ("mask.nii.gz", "seg.dcm"):
-        assert_same_bodies(read_marks(tmp_path / name, scan).marks, findings)
+        assert_same_bodies(read_marks(tmp_path / name, scan).marks, nodules)
     assert read_marks(tmp_path / "seg.dcm", scan).marks[0].name == NAME
 
     seg, report = hd.seg.segread(tmp_path / "seg.dcm"), hd.sr.srread(tmp_path / "sr.dcm")
@@ -154,17 +160,59 @@ def test_the_objects_are_valid_and_give_the_same_outlines_back(tmp_path, orienta
     assert code == 0 and text.count("It is a vessel.") == 2 and "\nE: " not in f"\n{text}"
 
 
+@pytest.mark.parametrize("change", [list, join_as_frames])
+@pytest.mark.parametrize("count", [0, 1, 3])
+def test_every_writer_takes_none_one_and_several(tmp_path, count, change):
+    scan = dicom_scan(tmp_path / "ct", "LPS", change)
+    nodules = nodules_in(scan, tmp_path)[:count]
+    labels = stored_labels(nodules, scan)
+    write_mask(tmp_path / "mask.nii.gz", labels, scan)
+    write_nodule_table(tmp_path / "nodules.csv", nodules, SCALES)
+    write_markups(tmp_path / "points.json", nodules)
+    seg, sr = tmp_path / "seg.dcm", tmp_path / "sr.dcm"
+    write_dicom(seg, sr, nodules, labels, scan, read_source(scan), RATER)
+
+    table, outlined = pd.read_csv(tmp_path / "nodules.csv"), min(count, 2)
+    assert len(table) == count and {"nodule", "malignancy", "texture", "warning"} <= set(table)
+    [markup] = json.loads((tmp_path / "points.json").read_text("utf-8"))["markups"]
+    assert len(markup["controlPoints"]) == count
+    mask = sitk.GetArrayFromImage(sitk.ReadImage(tmp_path / "mask.nii.gz"))
+    assert len(np.unique(mask)) == 1 + outlined
+    assert (len(read_marks(seg, scan).marks) if seg.exists() else 0) == outlined
+    groups = hd.sr.srread(sr).content.get_volumetric_roi_measurement_groups()
+    assert [each.referenced_segment.referenced_segment_numbers for each in groups] == [
+        [number + 1] for number in range(outlined)
+    ]
+    assert (b"does not mean that the scan is normal" in sr.read_bytes()) == (count == 0)
+    for file in tmp_path.glob("*.dcm"):
+        assert "Error" not in tool("dciodvfy", file)[1]
+
+
+def test_the_objects_say_what_a_reader_decided(tmp_path):
+    scan = dicom_scan(tmp_path / "ct", "LPS", list)
+    kept, rejected, _ = nodules_in(scan, tmp_path)
+    nodules = [
+        replace(kept, reader_verdict="kept", scores=kept.scores | {"assumed": {"margin": 2.0}}),
+        replace(rejected, reader_verdict="rejected"),
+    ]
+    seg, sr = tmp_path / "seg.dcm", tmp_path / "sr.dcm"
+    write_dicom(seg, sr, nodules, stored_labels(nodules, scan), scan, read_source(scan), RATER)
+    first, second = pydicom.dcmread(seg).SegmentSequence
+    assert "reader kept" in first.SegmentDescription and second.SegmentLabel.startswith("Rejected")
+    assert b"A reader kept" in sr.read_bytes() and b"A reader set margin to 2." in sr.read_bytes()
+
+
 @pytest.mark.parametrize("kind, scale", [("FRACTIONAL", 0.6), ("LABELMAP", 1)])
 def test_other_kinds_of_segmentation_are_read(tmp_path, kind, scale):
     scan = dicom_scan(tmp_path / "ct", "LPS", list)
-    findings = findings_in(scan, tmp_path)
-    labels = stored_labels(findings, scan)
+    nodules = nodules_in(scan, tmp_path)
+    labels = stored_labels(nodules, scan)
     pixels = np.stack([labels == 2, labels == 300], axis=-1).astype(np.uint8) * scale
-    described = segmentation(findings[:2], labels, read_source(scan)).SegmentSequence
+    described = segmentation(nodules[:2], labels, read_source(scan)).SegmentSequence
     headers = read_source(scan).headers
     seg = hd.seg.Segmentation(headers, pixels, kind, described, **new_series("", 1))
     seg.save_as(tmp_path / "other.dcm")
-    assert_same_bodies(read_marks(tmp_path / "other.dcm", scan).marks, findings)
+    assert_same_bodies(read_marks(tmp_path / "other.dcm", scan).marks, nodules)
 
 
 @pytest.mark.parametrize("name, message", [("ct.nii", "is not DICOM"), ("ct", "StudyInstanceUID")])

@@ -2,12 +2,12 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import highdicom as hd
 import numpy as np
-import pydicom
 from pydicom.sr.codedict import codes
 from pydicom.sr.coding import Code
 
@@ -17,15 +17,18 @@ from xcaps_keras.core.files import atomic
 from xcaps_keras.core.schema import MALIGNANCY, Scale
 from xcaps_keras.ct.formats.dicom_seg import segmentation
 from xcaps_keras.ct.formats.dicom_source import PROGRAM, Source, new_series
-from xcaps_keras.ct.formats.finding import Finding
 from xcaps_keras.ct.formats.lidc_codes import coded_ratings
 from xcaps_keras.ct.formats.placing import nearest_voxels
+from xcaps_keras.ct.nodule import Nodule
 from xcaps_keras.ct.scans import Scan
 
 _SERIES_NUMBER = 9002
 _DEVICE_UID = "2.25.211740635318394817604271855493320416207"  # this program, as an observer
 _OWN_SCHEME = "99XCAPS"
-_TEXT_VRS = ("SH", "LO", "ST", "LT", "UC", "UT", "PN")
+_NOTHING_FOUND = (
+    "No nodule was found. The search can miss nodules, so this does not mean that the scan is "
+    "normal."
+)
 _MEASURES = {
     "long_axis_mm": (codes.SCT.LongAxis, codes.UCUM.Millimeter),
     "short_axis_mm": (codes.SCT.ShortAxis, codes.UCUM.Millimeter),
@@ -40,43 +43,43 @@ _MEASURES = {
 }
 
 
+@dataclass(frozen=True)
+class Rater:
+    """The model that gave the ratings."""
+
+    run: str
+    scales: Mapping[str, Scale]
+    disclaimer: str
+
+
 def write_dicom(
     seg_file: Path,
     report_file: Path,
-    findings: Sequence[Finding],
+    nodules: Sequence[Nodule],
     labels: np.ndarray,
     scan: Scan,
     source: Source,
-    scales: Mapping[str, Scale],
+    rater: Rater,
 ) -> None:
     """Write the report and, unless nothing is outlined, the segmentation."""
     present = set(np.unique(labels[labels > 0]).tolist())
-    outlined = [finding for finding in findings if finding.label in present]
-    numbers = {finding.label: number for number, finding in enumerate(outlined, start=1)}
+    outlined = [nodule for nodule in nodules if nodule.label in present]
+    numbers = {nodule.label: number for number, nodule in enumerate(outlined, start=1)}
     try:
         with warnings.catch_warnings(action="ignore"):  # about the form of the scan's own values
             seg = segmentation(outlined, labels, source) if outlined else None
             groups = [
-                _group(each, scan, source, scales, seg, numbers.get(each.label))
-                for each in findings
-            ]
+                _group(each, scan, source, rater, seg, numbers.get(each.label)) for each in nodules
+            ] or [_no_nodule(scan, rater)]
             report = _report(groups, [*source.headers, *([seg] if seg else [])])
     except (ValueError, AttributeError) as error:
         raise InputError(
-            f"No DICOM objects can be made from the scan's headers: {error} The other files are "
-            "written. Leave out --dicom."
+            f"No DICOM objects can be made from the scan's headers: {error} Leave out --dicom."
         ) from error
     for file, dataset in ((seg_file, seg), (report_file, report)):
         if dataset is not None:
-            dataset.SpecificCharacterSet = _character_set(dataset)
             with atomic(file) as scratch:
                 dataset.save_as(scratch)
-
-
-def _character_set(dataset: pydicom.Dataset) -> str:
-    """Latin-1 where it is enough, as older archives read no UTF-8."""
-    text = "".join(str(each.value) for each in dataset.iterall() if each.VR in _TEXT_VRS)
-    return "ISO_IR 100" if max(text) <= "\xff" else "ISO_IR 192"
 
 
 def _report(groups: list[Any], evidence: list[Any]) -> hd.sr.ComprehensiveSR:
@@ -92,48 +95,76 @@ def _report(groups: list[Any], evidence: list[Any]) -> hd.sr.ComprehensiveSR:
 
 
 def _group(
-    finding: Finding,
+    nodule: Nodule,
     scan: Scan,
     source: Source,
-    scales: Mapping[str, Scale],
+    rater: Rater,
     seg: hd.seg.Segmentation | None,
     number: int | None,
 ) -> Any:
-    """A doubtful finding has no ratings: a PACS would show them without the doubt."""
-    content = finding.content
-    scores = {**content["attributes"], MALIGNANCY: content[MALIGNANCY]}
-    ratings = () if finding.is_doubtful else coded_ratings(scores, scales)
+    """A doubtful nodule has no ratings: a PACS would show them without the doubt."""
+    scores = {**nodule.concepts, MALIGNANCY: nodule.malignancy}
+    ratings = () if nodule.is_doubtful else coded_ratings(scores, rater.scales)
     uid = seg.get_segment_description(number).tracking_uid if seg and number else hd.UID()
     shared: dict[str, Any] = {
-        "tracking_identifier": hd.sr.TrackingIdentifier(uid, finding.name),
-        "finding_type": None if finding.is_doubtful else codes.SCT.Nodule,
-        "finding_sites": None if finding.is_doubtful else [hd.sr.FindingSite(codes.SCT.Lung)],
-        "algorithm_id": hd.sr.AlgorithmIdentification(
-            PROGRAM, __version__, [f"run={content['run']}"]
-        ),
-        "measurements": _measurements(finding),
+        "tracking_identifier": hd.sr.TrackingIdentifier(uid, nodule.name),
+        "finding_type": None if nodule.is_doubtful else codes.SCT.Nodule,
+        "finding_sites": None if nodule.is_doubtful else [hd.sr.FindingSite(codes.SCT.Lung)],
+        "algorithm_id": hd.sr.AlgorithmIdentification(PROGRAM, __version__, [f"run={rater.run}"]),
+        "measurements": _measurements(nodule),
         "qualitative_evaluations": [hd.sr.QualitativeEvaluation(*each) for each in ratings],
     }
     group: Any
     if seg is None or number is None:
-        images = [_slice_of(finding, scan, source)]
+        images = [_slice_of(nodule, scan, source)]
         group = hd.sr.MeasurementsAndQualitativeEvaluations(source_images=images, **shared)
     else:
-        segment = hd.sr.ReferencedSegment.from_segmentation(seg, number)
         group = hd.sr.VolumetricROIMeasurementsAndQualitativeEvaluations(
-            referenced_segment=segment, **shared
+            referenced_segment=_segment(seg, number), **shared
         )
-    sentence = [] if finding.is_doubtful else [content["sentence"]]
-    for text in (*sentence, *content["warnings"], content["disclaimer"]):
+    sentence = [] if nodule.is_doubtful else [nodule.sentence]
+    return _commented(
+        group, [*sentence, *_readers_part(nodule), *nodule.warnings, rater.disclaimer]
+    )
+
+
+def _no_nodule(scan: Scan, rater: Rater) -> Any:
+    group = hd.sr.MeasurementsAndQualitativeEvaluations(hd.sr.TrackingIdentifier(hd.UID(), "scan"))
+    return _commented(group, [_NOTHING_FOUND, *scan.notes, rater.disclaimer])
+
+
+def _commented(group: Any, texts: list[str]) -> Any:
+    for text in texts:
         group[0].ContentSequence.append(hd.sr.TextContentItem(codes.DCM.Comment, text, "CONTAINS"))
     return group
 
 
-def _measurements(finding: Finding) -> list[hd.sr.Measurement]:
+def _readers_part(nodule: Nodule) -> list[str]:
+    """A rejection is among the warnings."""
+    texts = ["A reader kept this nodule."] if nodule.reader_verdict == "kept" else []
+    assumed = nodule.scores.get("assumed", {})
+    return texts + [f"A reader set {name} to {value:g}." for name, value in assumed.items()]
+
+
+def _segment(seg: hd.seg.Segmentation, number: int) -> hd.sr.ReferencedSegment:
+    """highdicom's `from_segmentation` fails on a lone segment, which no frame names."""
+    images = {}
+    for frame in seg.PerFrameFunctionalGroupsSequence:
+        named = frame.get("SegmentIdentificationSequence")
+        if named is None or named[0].ReferencedSegmentNumber == number:
+            for image in frame.DerivationImageSequence[0].SourceImageSequence:
+                images[image.ReferencedSOPInstanceUID] = image.ReferencedSOPClassUID
+    sources = [hd.sr.SourceImageForSegmentation(kind, uid) for uid, kind in images.items()]
+    return hd.sr.ReferencedSegment(seg.SOPClassUID, seg.SOPInstanceUID, number, None, sources)
+
+
+def _measurements(nodule: Nodule) -> list[hd.sr.Measurement]:
+    values = nodule.description | {"p_nodule": nodule.p_nodule}
+    if not nodule.is_doubtful:
+        values |= {MALIGNANCY: nodule.malignancy, "p_outcome": nodule.p_outcome}
     measurements = []
     for key, (name, unit) in _MEASURES.items():
-        value = finding.content.get(key)
-        if value is not None and not (key in (MALIGNANCY, "p_outcome") and finding.is_doubtful):
+        if (value := values.get(key)) is not None:
             derivation = codes.SCT.Mean if key == "mean_hu" else None
             measurements.append(
                 hd.sr.Measurement(name, round(value, 3), unit, derivation=derivation)
@@ -141,8 +172,8 @@ def _measurements(finding: Finding) -> list[hd.sr.Measurement]:
     return measurements
 
 
-def _slice_of(finding: Finding, scan: Scan, source: Source) -> Any:
-    centre = np.array([finding.content["centre_lps"]])
+def _slice_of(nodule: Nodule, scan: Scan, source: Source) -> Any:
+    centre = nodule.centre[None]
     index = int(nearest_voxels(centre, scan.stored_axes, scan.stored_origins)[0, 0])
     frames = None if source.frames is None else [source.frames[index] + 1]
     header = source.headers[0 if frames else index]

@@ -1,12 +1,15 @@
 """What the user marked in a scan, whatever file it came in."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from xcaps_keras.core.errors import InputError
 from xcaps_keras.ct.body import Body
+from xcaps_keras.ct.nodule import ReaderVerdict
 
 MAX_NODULES = 500  # in one scan; MONAI's detector gives at most 300
 
@@ -20,6 +23,9 @@ class Mark:
     detector_score: float | None = None
     notes: tuple[str, ...] = ()
     fault: str | None = None  # why it can't be explained
+    candidate: Any = None  # the finder's own account of it, where a search made the mark
+    assumed: Mapping[str, float] = field(default_factory=dict)  # the reader's values of concepts
+    verdict: ReaderVerdict | None = None
 
 
 @dataclass(frozen=True)

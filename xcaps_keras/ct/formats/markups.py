@@ -10,8 +10,8 @@ import numpy as np
 
 from xcaps_keras.core.errors import InputError
 from xcaps_keras.core.files import write_json
-from xcaps_keras.ct.formats.finding import Finding
 from xcaps_keras.ct.formats.marks import Mark, Marks, faulty
+from xcaps_keras.ct.nodule import Nodule
 from xcaps_keras.ct.scans import RAS_TO_LPS
 
 # Slicer reads the format's version from this name, and fetches nothing.
@@ -85,18 +85,18 @@ def read_fcsv(text: str, file: Path) -> Marks:
     return Marks(marks, _unplaced_note(unplaced))
 
 
-def write_markups(file: Path, findings: Sequence[Finding]) -> None:
+def write_markups(file: Path, nodules: Sequence[Nodule]) -> None:
     """Slicer colours the doubtful points differently, as they are not `selected`."""
     points = [
         {
-            "id": str(finding.label),
-            "label": finding.name,
-            "description": finding.content["sentence"],
-            "position": finding.content["centre_lps"],
-            "selected": not finding.is_doubtful,
+            "id": str(nodule.label),
+            "label": nodule.name,
+            "description": nodule.sentence,
+            "position": nodule.centre.round(2).tolist(),
+            "selected": not nodule.is_doubtful,
             "positionStatus": "defined",
         }
-        for finding in findings
+        for nodule in nodules
     ]
     markup = {"type": "Fiducial", "coordinateSystem": "LPS", "coordinateUnits": "mm"}
     write_json(file, {"@schema": _SCHEMA, "markups": [markup | {"controlPoints": points}]})

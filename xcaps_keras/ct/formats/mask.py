@@ -5,27 +5,27 @@ from pathlib import Path
 
 import numpy as np
 
-from xcaps_keras.ct.formats.finding import Finding
 from xcaps_keras.ct.formats.placing import nearest_voxels, points_of, voxels_of
 from xcaps_keras.ct.nifti import write_nifti
+from xcaps_keras.ct.nodule import Nodule
 from xcaps_keras.ct.scans import Scan
 
 _EVEN_WITHIN = 0.25  # of a gap: how far a slice may lie from its place on an even grid
 _FINEST = 0.25  # of the usual gap
 
 
-def stored_labels(findings: Sequence[Finding], scan: Scan) -> np.ndarray:
+def stored_labels(nodules: Sequence[Nodule], scan: Scan) -> np.ndarray:
     """[slice, row, column] in the order of the scan's file.
 
     A voxel in two outlines goes to the nodule that is not in doubt, or else to the smaller.
     """
-    largest = max((finding.label for finding in findings), default=0)
+    largest = max((nodule.label for nodule in nodules), default=0)
     labels = np.zeros(scan.stored_size[::-1], np.min_scalar_type(largest))
-    outlined = [(each, voxels_of(each.body)) for each in findings if each.body is not None]
+    outlined = [(each, voxels_of(each.body)) for each in nodules if each.body is not None]
     outlined.sort(key=lambda pair: (not pair[0].is_doubtful, -len(pair[1])))
-    for finding, voxels in outlined:
+    for nodule, voxels in outlined:
         stored = nearest_voxels(points_of(voxels, scan), scan.stored_axes, scan.stored_origins)
-        labels[tuple(stored.T)] = finding.label
+        labels[tuple(stored.T)] = nodule.label
     return labels
 
 

@@ -11,8 +11,8 @@ from xcaps_keras.core.columns import check_filled
 from xcaps_keras.core.errors import InputError
 from xcaps_keras.core.row_faults import refusing_together
 from xcaps_keras.core.tables import has_columns, numbers, read_table
-from xcaps_keras.ct.formats.finding import CENTRE_COLUMNS
 from xcaps_keras.ct.formats.marks import Mark, Marks, check_count
+from xcaps_keras.ct.nodule import CENTRE_COLUMNS
 from xcaps_keras.ct.scans import RAS_TO_LPS, Scan
 from xcaps_keras.ct.volumes import volume_suffix
 

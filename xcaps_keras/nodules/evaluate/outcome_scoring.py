@@ -27,6 +27,7 @@ from xcaps_keras.nodules.evaluate.pictures import dose_pictures
 from xcaps_keras.nodules.model.ensemble import CONCEPTS_FOLDER
 from xcaps_keras.nodules.model.predictor import NoduleModel
 from xcaps_keras.nodules.model.slices import View
+from xcaps_keras.nodules.outcomes import OUTCOME_DISCLAIMER
 from xcaps_keras.nodules.outcomes.fitting import (
     fit_size,
     learned_outcomes,
@@ -34,7 +35,6 @@ from xcaps_keras.nodules.outcomes.fitting import (
     size_chance,
 )
 from xcaps_keras.nodules.outcomes.predictions import DIAMETER, OUTLINED, predict_cases
-from xcaps_keras.review.explanation import OUTCOME_DISCLAIMER
 
 
 def score_outcomes(plan: Plan[Any], threshold: float | None) -> Result:

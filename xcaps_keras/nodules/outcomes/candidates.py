@@ -1,10 +1,11 @@
 """A candidates CSV with an `outcome` column, as a table to train or score on."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -16,7 +17,11 @@ from xcaps_keras.core.schema import SPLIT
 from xcaps_keras.core.split_column import read_split
 from xcaps_keras.core.tables import read_table
 from xcaps_keras.ct.candidates import COLUMNS, ScanFolder, read_candidates
+from xcaps_keras.ct.nodule import Nodule
 from xcaps_keras.ct.outcome_column import OUTCOME, blanks_note, read_outcomes
+
+# (model, candidates, folder, source, failures) -> each candidate's line and nodule
+ReadInScans = Callable[..., Iterator[tuple[Any, Nodule]]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +31,7 @@ class CandidateTable:
     nodules: pd.DataFrame  # by id: `patient`, `outcome`, `scanner` and any `split`
     scans: Path
     notes: list[str]
+    read_in_scans: ReadInScans
 
     kind = "candidates"
     has_outcomes = True
@@ -46,7 +52,10 @@ class CandidateTable:
 
 @refusing_together
 def read_candidate_table(
-    csv: Path, scans: PathLike | None, public_patients: Mapping[str, str]
+    csv: Path,
+    scans: PathLike | None,
+    public_patients: Mapping[str, str],
+    read_in_scans: ReadInScans,
 ) -> CandidateTable:
     """`public_patients` names the patient of each series in a public collection."""
     rows = read_table(csv, [*COLUMNS, OUTCOME], ["patient", "scanner", SPLIT])
@@ -83,7 +92,7 @@ def read_candidate_table(
     notes += split_notes + blanks_note(nodules[OUTCOME])
     folder = Path(csv.parent if scans is None else scans).expanduser().absolute()
     return CandidateTable(
-        str(csv), candidates, nodules.set_index(candidates["nodule"]), folder, notes
+        str(csv), candidates, nodules.set_index(candidates["nodule"]), folder, notes, read_in_scans
     )
 
 

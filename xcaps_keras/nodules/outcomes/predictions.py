@@ -10,9 +10,8 @@ import pandas as pd
 from xcaps_keras.core.errors import InputError
 from xcaps_keras.core.schema import SIZE
 from xcaps_keras.ct.table import NoduleTable
-from xcaps_keras.nodules.evaluate.slices import VIEWS, Slice, View
+from xcaps_keras.nodules.model.slices import VIEWS, Slice, View
 from xcaps_keras.nodules.outcomes.candidates import CandidateTable
-from xcaps_keras.review.candidates import locate_candidates
 
 if TYPE_CHECKING:
     from xcaps_keras.nodules.model.predictor import NoduleModel
@@ -69,12 +68,14 @@ def _of_candidates(
     candidates = table.candidates[table.candidates["nodule"].isin(nodules)]
     rows, slices, views = [], [], {}
     failures: list[str] = []
-    for line, located in locate_candidates(model, candidates, table.folder, table.source, failures):
-        nodule, outputs = candidates.at[line, "nodule"], located.outputs
-        rows.append(model.tabulate([nodule], outputs).assign(warning=located.warning or ""))
-        image = located.reading.image.copy()  # a view would keep the whole scan in memory
-        slices.append(Slice(image, located.reading.spacing, np.zeros(image.shape, bool)))
-        views[nodule] = {name: outputs[name][0] for name in VIEWS if name in outputs}
+    for _, nodule in table.read_in_scans(model, candidates, table.folder, table.source, failures):
+        assert nodule.shown is not None
+        batch = {name: values[None] for name, values in nodule.outputs.items()}
+        rows.append(model.tabulate([nodule.name], batch).assign(warning=" ".join(nodule.warnings)))
+        image, spacing = nodule.shown
+        # A view would keep the whole scan in memory.
+        slices.append(Slice(image.copy(), spacing, np.zeros(image.shape, bool)))
+        views[nodule.name] = {name: batch[name][0] for name in VIEWS if name in batch}
     frame = pd.concat(rows) if rows else pd.DataFrame({"nodule": []})
     return Predicted(
         frame.set_index("nodule").assign(**{DIAMETER: np.nan}), slices, views, failures

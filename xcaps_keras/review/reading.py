@@ -1,0 +1,146 @@
+"""From a scan and its marks to nodules: outlined, measured and rated. Nothing is written here."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from xcaps_keras.core.errors import InputError
+from xcaps_keras.core.schema import OUTLINES, OUTLINES_NOTICE, SIZE
+from xcaps_keras.ct.body import Body
+from xcaps_keras.ct.formats.marks import Mark
+from xcaps_keras.ct.measures import UNMEASURED, measure, width_mm
+from xcaps_keras.ct.nodule import Nodule
+from xcaps_keras.ct.patches import equal_area_diameter
+from xcaps_keras.ct.scans import Scan, Voxel, format_point
+from xcaps_keras.finder.finder import Finder
+from xcaps_keras.review import wording
+from xcaps_keras.review.explanation import facts_of, scores_of
+
+if TYPE_CHECKING:
+    from xcaps_keras.nodules.model.predictor import NoduleModel
+
+_WIDEST_READ = 0.8  # of the model's field; a wider nodule is shown to it smaller
+_SMALLEST_RATED_MM = 3.0
+
+
+@dataclass(frozen=True)
+class Reader:
+    model: "NoduleModel"
+    finder: Finder
+    keep_slice: bool = False  # read each point as given, and not its outline's largest slice
+
+    def read(
+        self, scan: Scan, marks: Iterable[Mark], on_fault: Callable[[Mark], None] | None = None
+    ) -> list[Nodule]:
+        """A nodule for each mark. One that can't be read goes to `on_fault`, or else raises."""
+        nodules = []
+        for mark in marks:
+            try:
+                nodules.append(self._nodule(scan, mark))
+            except InputError as error:
+                if on_fault is None:
+                    raise
+                on_fault(replace(mark, fault=str(error)))
+        return nodules
+
+    def _nodule(self, scan: Scan, mark: Mark) -> Nodule:
+        if mark.fault:
+            raise InputError(mark.fault)
+        given, is_own = scan.voxel_at(mark.point), mark.body is not None
+        verdict = self.finder.examine(scan, mark.point, mark.body)
+        body, doubt = verdict.body, verdict.doubt
+        voxel = given if self.keep_slice or body is None else body.centre
+        section = body.sections.get(voxel.slice) if body else None
+        if self.model.needs_outline and section is None:
+            raise InputError(
+                f"The outline marks nothing on the slice of {format_point(mark.point)}, and this "
+                "run needs it. Leave out --keep-slice, or give a point on another slice."
+            )
+        shown = _Shown.of(self.model, scan, voxel, section, is_own)
+        outputs = shown.predict(self.model, {})
+        corrected = shown.predict(self.model, mark.assumed) if mark.assumed else outputs
+        measured = measure(body, scan) if body else UNMEASURED
+        notes = [] if body is None or doubt else _notes(body, scan, measured.values["long_axis_mm"])
+        if self.model.run and self.model.run.config.data.kind == OUTLINES:
+            notes.append(OUTLINES_NOTICE)
+        nodule = Nodule(
+            mark.label or 1,
+            mark.name,
+            mark.point,
+            scan.point_of(voxel),
+            body=body,
+            is_own_outline=is_own,
+            measured=measured,
+            diameter_mm=shown.diameter_mm,
+            p_nodule=verdict.p_nodule,
+            detector_score=mark.detector_score,
+            doubt=doubt,
+            notes=(*notes, *mark.notes, *scan.notes),
+            scores=scores_of(self.model, outputs, corrected, mark.assumed),
+            shown=(shown.image, shown.spacing),
+            outputs=outputs,
+        )
+        if not self.model.concepts:
+            return nodule
+        return replace(nodule, sentence=wording.sentence(facts_of(nodule)))
+
+
+@dataclass(frozen=True, eq=False)
+class _Shown:
+    """What the model is given for one nodule."""
+
+    image: np.ndarray  # an axial patch, centred on the nodule
+    spacing: tuple[float, float]  # as the model is told it: finer than the scan's, for a mass
+    outline: np.ndarray | None = None
+    diameter_mm: float | None = None  # of the circle with the outline's area
+    gives_size: bool = False  # where the image alone would give it wrongly
+
+    @classmethod
+    def of(
+        cls,
+        model: "NoduleModel",
+        scan: Scan,
+        voxel: Voxel,
+        section: np.ndarray | None,
+        is_own: bool,
+    ) -> "_Shown":
+        reach_mm = 0.75 * model.field_mm  # fills the field at any angle
+        if section is None:
+            return cls(scan.patch(voxel, reach_mm), scan.spacing)
+        zoom = max(1.0, width_mm(section, scan.spacing) / (_WIDEST_READ * model.field_mm))
+        offsets = section - voxel[1:]
+        image = scan.patch(voxel, max(zoom * reach_mm, 2 * np.abs(offsets * scan.spacing).max()))
+        outline = np.zeros(image.shape, bool)
+        outline[tuple((offsets + np.array(image.shape) // 2).T)] = True
+        spacing = (scan.spacing[0] / zoom, scan.spacing[1] / zoom)
+        diameter = equal_area_diameter(outline, scan.spacing)
+        return cls(image, spacing, outline, diameter, is_own or zoom > 1)
+
+    def predict(self, model: "NoduleModel", assume: Mapping[str, float]) -> dict[str, np.ndarray]:
+        masks = [self.outline] if model.needs_outline and self.outline is not None else None
+        if self.gives_size and self.diameter_mm and SIZE in model.concepts:
+            assume = {SIZE: float(np.clip(self.diameter_mm, *model.concepts[SIZE])), **assume}
+        outputs = model.predict([self.image], [self.spacing], masks, assume)
+        return {name: values[0] for name, values in outputs.items()}
+
+
+def _notes(body: Body, scan: Scan, long_axis_mm: float | None) -> list[str]:
+    notes = []
+    if long_axis_mm and long_axis_mm > wording.MASS_ABOVE_MM:
+        notes.append(
+            f"With a long axis above {wording.MASS_ABOVE_MM:g} mm, this is a mass. The model "
+            "learned from nodules up to about that size, so its ratings are less sure here."
+        )
+    if long_axis_mm and long_axis_mm < _SMALLEST_RATED_MM:
+        notes.append(
+            f"The long axis is under {_SMALLEST_RATED_MM:g} mm. The model learned from larger "
+            "nodules, so its ratings are less sure here."
+        )
+    slices = len(scan.origins)
+    if slices > 1 and {0, slices - 1} & body.sections.keys():
+        notes.append(
+            "The outline reaches the scan's first or last slice, so the nodule may be larger."
+        )
+    return notes
