@@ -19,9 +19,11 @@ from tensorflow.core.framework.tensor_pb2 import TensorProto
 import xcaps_keras
 from tests.conftest import ROOT
 from tests.core.training.tiny_models import SETTINGS, write_data
+from tests.ct.test_patch_values import SPOILED
 from tests.radiographs.tiny import FINDINGS
 from tests.serving.c_loader import compile_loader, meta_graph, run_signature
 from xcaps_keras.core.schema import BOX_COLUMNS, PROBABILITY_COLUMNS
+from xcaps_keras.ct.patches import read_patch
 
 PRECISIONS = {"xcaps": "mixed_bfloat16", "decaps": "mixed_float16"}
 
@@ -81,8 +83,24 @@ def test_padding_changes_no_answer_of_the_sized_signature(root, exports):
     sized = signatures["sized"](**batch, size=sizes)["concepts"]
     np.testing.assert_allclose(sized, alone, atol=1e-4)
     assert np.abs(signatures["serving_default"](**batch)["concepts"][1] - alone[1]).max() > 1e-2
-    with pytest.raises(tf.errors.InvalidArgumentError, match="larger than the image"):
-        signatures["sized"](**batch, size=sizes + 1)
+    too_large = signatures["sized"](**batch, size=sizes + 1)
+    assert too_large["valid_input"].numpy().tolist() == [False, True]
+
+
+def test_an_image_that_cannot_be_scored_gets_nan_and_spares_its_batch(real_data, exports):
+    signatures = tf.saved_model.load(exports["xcaps"]).signatures
+    good = read_patch(real_data / "lidc-nodules/images/0003-14-1.nii.gz").image[0]
+    images = np.stack([good, *(spoil(good) for spoil in SPOILED.values()), good])
+    spacing = np.float32([(0.8, 0.8)] * (len(images) - 1) + [(0, 0.8)])
+    served = signatures["serving_default"](image=images, spacing=spacing)
+    assert served["valid_input"].numpy().tolist() == [True] + [False] * (len(images) - 1)
+    assert np.isnan(served["concepts"][1:]).all()
+    assert not served["prediction_set"][1:].numpy().any()
+    alone = signatures["scores"](image=images[:1], spacing=spacing[:1])
+    assert set(served) - set(alone) == {"segmentation"}
+    np.testing.assert_allclose(
+        served["concepts"][:1], alone["concepts"], atol=1e-4, equal_nan=False
+    )
 
 
 @pytest.mark.parametrize("signature", ["serving_default", "encoded"])

@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from xcaps_keras.core.errors import InputError
-from xcaps_keras.ct.checks import check_hounsfield, check_spacing
+from xcaps_keras.ct.checks import check_spacing
+from xcaps_keras.ct.patch_values import fault_of
 from xcaps_keras.ct.volume_header import VolumeHeader
 from xcaps_keras.ct.volumes import (
     clip_hounsfield,
@@ -101,7 +102,9 @@ def read_patch(image_file: Path, mask_files: Sequence[Path | None] | None = None
             "about 55 mm around the nodule, or give its position in a candidates CSV."
         )
     voxels, _ = to_lps(image.read(), image.affine)
-    check_hounsfield(voxels, image_file)
+    judged = voxels[len(voxels) // 2] if np.isfinite(voxels).all() else np.vstack(voxels)
+    if fault := fault_of(judged.astype(np.float32)):
+        raise InputError(f"{image_file} {fault}")
     masks = None
     if mask_files is not None:
         masks = np.zeros((len(mask_files), *shape), bool)

@@ -28,6 +28,13 @@ def test_the_curves_and_size_alone_recover_a_known_chance():
     assert fitted["outcome_threshold"] == pytest.approx(truth["outcome"].mean())
 
 
+def test_a_rounding_error_in_the_scores_leaves_the_curves_where_they_are():
+    scores, truth, _ = study(slope=4, count=50)
+    nudged = scores * np.random.default_rng(1).normal(1, 2e-7, scores.shape)
+    ours, theirs = (fit_outcome(each, truth, SCALES)["outcome_curves"] for each in (scores, nudged))
+    np.testing.assert_allclose(ours["points"], theirs["points"], atol=1e-5)
+
+
 def test_outcomes_that_the_concepts_do_not_tell_give_flat_curves():
     scores, truth, _ = study(slope=0, count=100)
     fitted = fit_outcome(scores, truth, SCALES)

@@ -99,7 +99,7 @@ def test_a_finished_fold_is_kept(home):
         Run.open(home / name).summary(0)["calibration"]["outcome_curves"]["points"]
         for name in ("again", "adapted")
     )
-    np.testing.assert_allclose(ours, theirs, atol=0.02)
+    assert ours == theirs
     with pytest.raises(InputError, match="already trained"):
         train("xcaps", **options)
     written = summary.stat().st_mtime_ns

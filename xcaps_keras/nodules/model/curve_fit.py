@@ -24,12 +24,14 @@ def fit_curves(
     stiffness: float = 1.0,
     ridge: float = 0.1,
     score_weight: float = 0.0,
+    roughly: bool = False,
 ) -> Curves:
     """The curves by which `scores` [n, concept] best give the distributions `targets` [n, level].
 
     The loss is the weighted sum of the cross-entropy and of `score_weight` times the expected
     level's error. `stiffness` penalises a curve's bends and `ridge` its slopes, so that it stays
     plain where there are few nodules. Contributions are measured from the median `scores`.
+    A fit that is made `roughly` takes half the time, and is good enough to compare penalties.
     """
     weights = np.ones(len(scores)) if weights is None else np.asarray(weights, float)
     shares = point_shares(scores, scales, CONTROL_POINTS)
@@ -61,9 +63,10 @@ def fit_curves(
 
     signs = [*np.repeat(directions_of(scales), CONTROL_POINTS - 1), *[0] * levels]
     bounds = [_BOUNDS[sign] for sign in signs]
-    best = minimize(
-        loss_and_gradient, np.zeros(len(bounds)), method="L-BFGS-B", jac=True, bounds=bounds
-    ).x
+    # The valley is so flat that SciPy's own tolerances stop wherever a rounding error has led.
+    options = {} if roughly else {"ftol": 1e-14, "gtol": 1e-7}
+    start = np.zeros(len(bounds))
+    best = minimize(loss_and_gradient, start, jac=True, bounds=bounds, options=options).x
     heights = np.pad(best[:-levels].reshape(len(scales), -1), ((0, 0), (1, 0))).cumsum(axis=1)
     average = np.average((shares * heights).sum(axis=-1), 0, weights)
     curves = Curves.of_heights(scales, heights - average[:, None], best[-levels:])

@@ -7,9 +7,9 @@ from numpy.typing import ArrayLike
 
 from xcaps_keras.core.errors import InputError
 from xcaps_keras.core.schema import Scale
+from xcaps_keras.ct.patch_values import fault_of
 
-_SPACING_RANGE_MM = (0.01, 10.0)
-_STANDARDISED_WITHIN = 20
+SPACING_RANGE_MM = (0.01, 10.0)
 
 
 def checked_slices(
@@ -22,16 +22,11 @@ def checked_slices(
     slices = [np.asarray(image, np.float32) for image in images]
     if not slices or any(each.ndim != 2 or not each.size for each in slices):
         raise InputError("Expected a list of 2D slices, one a nodule. For one, give [image].")
-    for at, each in enumerate(slices):
-        if not np.isfinite(each).all():
-            raise InputError(f"Slice {at} holds NaN or infinity. Fill those pixels with -1024.")
-        if not needs_outline:
-            _check_hounsfield(each, at)
     try:
         mm = np.broadcast_to(np.asarray(spacings, np.float32), (len(slices), 2))
     except ValueError as error:
         raise InputError("Expected one (row, column) spacing in mm, or one a slice.") from error
-    low, high = _SPACING_RANGE_MM
+    low, high = SPACING_RANGE_MM
     if not ((mm >= low) & (mm <= high)).all():
         raise InputError(f"A pixel spacing is outside {low:g} to {high:g}. Give it in mm.")
     if not needs_outline:
@@ -46,14 +41,10 @@ def checked_slices(
     return slices, outlines, mm
 
 
-def _check_hounsfield(image: np.ndarray, at: int) -> None:
-    """Lung is far below 0 HU, and any tissue varies by tens: rescaled pixels are neither."""
-    low, high = float(image.min()), float(image.max())
-    if low < high and (low >= 0 or max(-low, high) < _STANDARDISED_WITHIN):
-        raise InputError(
-            f"Slice {at} runs from {low:.4g} to {high:.4g}, so it is not in Hounsfield units, "
-            "where lung is about -800. Give it without windowing, rescaling or an offset."
-        )
+def check_values(slices: Sequence[np.ndarray]) -> None:
+    for at, each in enumerate(slices):
+        if fault := fault_of(each):
+            raise InputError(f"Slice {at} {fault}")
 
 
 def assumed_scores(

@@ -29,7 +29,7 @@ from xcaps_keras.nodules.model.ensemble import (
     outcome_curves_of,
     set_threshold_of,
 )
-from xcaps_keras.nodules.model.inputs import assumed_scores, checked_slices
+from xcaps_keras.nodules.model.inputs import assumed_scores, check_values, checked_slices
 from xcaps_keras.nodules.model.lite import LITE_FILE, LITE_FOLDER, LiteGraph, ViewCutter
 from xcaps_keras.nodules.settings import NoduleSettings
 
@@ -53,7 +53,11 @@ Assumptions = Mapping[str, ArrayLike]
 class NodulePredictions:
     frame: "pd.DataFrame"
     outputs: Arrays
-    failures: list[str]  # unreadable nodules, which have no row
+    causes: dict[str, str]  # why each nodule without a row could not be scored
+
+    @property
+    def failures(self) -> list[str]:
+        return list(self.causes.values())
 
 
 class NoduleModel:
@@ -107,13 +111,18 @@ class NoduleModel:
         spacings: ArrayLike,
         masks: Sequence[ArrayLike] | None = None,
         assume: Assumptions | None = None,
+        *,
+        checked: bool = False,
     ) -> Arrays:
         """Named outputs for axial slices in Hounsfield units, each centred on its nodule.
 
         `spacings` is (row, column) in mm, for all slices or for each. `assume` sets concepts to
-        given scores. Only a model that `needs_outline` reads `masks`.
+        given scores. Only a model that `needs_outline` reads `masks`. Values that are no Hounsfield
+        units are refused, unless the scan or file that they come from has been `checked`.
         """
         slices, outlines, mm = checked_slices(images, spacings, masks, self.needs_outline)
+        if self.settings.pixels == "ct" and not checked:
+            check_values(slices)
         scores = assumed_scores(assume or {}, self.concepts, len(slices))
         lengths = np.full((len(slices), len(self.settings.concepts)), np.nan, np.float32)
         if self.concepts:
@@ -134,7 +143,7 @@ class NoduleModel:
         self._check_table(table)
         ids = list(table.nodules.index if nodules is None else nodules)
         scores = assumed_scores(assume or {}, self.concepts, len(ids))
-        frames, kept, failures = [], defaultdict(list), []
+        frames, kept, causes = [], defaultdict(list), {}
         starts = range(0, len(ids), _NODULES_READ_AT_ONCE)
         for start in tqdm(starts, "Predicting", leave=False, disable=None):
             patches = {}
@@ -142,7 +151,7 @@ class NoduleModel:
                 try:
                     patches[row] = self._read(table, ids[row])
                 except InputError as error:
-                    failures.append(str(error))
+                    causes[ids[row]] = str(error)
             if not patches:
                 continue
             assumed = dict(zip(self.concepts, scores[list(patches)].T, strict=True))
@@ -152,7 +161,7 @@ class NoduleModel:
                 kept[name].append(outputs[name])
         frame = pd.concat(frames, ignore_index=True) if frames else pd.DataFrame({"nodule": []})
         joined = {name: np.concatenate(arrays) for name, arrays in kept.items()}
-        return NodulePredictions(frame, joined, failures)
+        return NodulePredictions(frame, joined, causes)
 
     def tabulate(self, nodules: Sequence[str], outputs: Arrays) -> "pd.DataFrame":
         """`predict`'s outputs as the rows of a predictions table."""
@@ -176,7 +185,8 @@ class NoduleModel:
             return None
         from xcaps_keras.nodules.model.parts import DECODER
 
-        capsules = self.predict([image], spacing, None if mask is None else [mask])["capsules"][0]
+        masks = None if mask is None else [mask]
+        capsules = self.predict([image], spacing, masks, checked=True)["capsules"][0]
         moves = np.eye(len(capsules), dtype=np.float32)[:, None] * SWEEP_STEPS[:, None]
         shape = (len(self.concepts), self.settings.capsule_size)
         decoder = self._in_keras().networks[0].get_layer(DECODER)
@@ -243,7 +253,7 @@ class NoduleModel:
         images = [patch.image[patch.middle] for patch in patches]
         spacings = np.array([patch.spacing for patch in patches], np.float32)
         outlines = [patch.outline() for patch in patches]
-        outputs = self.predict(images, spacings, outlines if self.needs_outline else None, assume)
+        outputs = self.predict(images, spacings, outlines, assume, checked=True)
         if patches[0].masks is not None:  # for scoring the segmentation; no prediction uses it
             cut = ViewCutter(
                 self.settings.model_copy(update={"pixels": "outline", "test_views": 1})

@@ -8,9 +8,11 @@ import numpy as np
 import tensorflow as tf
 
 from xcaps_keras.core.litert import write_litert
-from xcaps_keras.core.saved_model import Signature, write_saved_model
+from xcaps_keras.core.saved_model import Signature, only_valid, write_saved_model
 from xcaps_keras.core.schema import AIR_HU, Scale
+from xcaps_keras.ct.patch_values import value_faults
 from xcaps_keras.nodules.model.graph import NoduleGraph, Outputs
+from xcaps_keras.nodules.model.inputs import SPACING_RANGE_MM
 from xcaps_keras.nodules.settings import NoduleSettings
 
 _INPUTS = {
@@ -44,14 +46,24 @@ _OUTPUTS = {
 def export_nodule_model(
     folder: Path, graph: NoduleGraph, settings: NoduleSettings, concepts: Mapping[str, Scale]
 ) -> None:
-    # One traced graph under both signatures.
+    # One traced graph under all the signatures.
     slices, rows = tf.TensorSpec([None] * 3), tf.TensorSpec([None, 2])
 
     @tf.function(input_signature=[slices, slices, rows, rows], autograph=False)
-    def answer(image: tf.Tensor, masks: tf.Tensor, centres: tf.Tensor, mm: tf.Tensor) -> Outputs:
-        unassumed = tf.fill([tf.shape(image)[0], len(settings.concepts)], np.nan)
-        outputs = graph(image, masks, centres, mm, unassumed)
-        return {name: value for name, value in outputs.items() if name in _OUTPUTS}
+    def answer(image: tf.Tensor, masks: tf.Tensor, size: tf.Tensor, mm: tf.Tensor) -> Outputs:
+        shape = tf.shape(image)
+        own_rows, own_columns = (tf.sequence_mask(size[:, at], shape[at + 1]) for at in (0, 1))
+        own = own_rows[:, :, None] & own_columns[:, None, :]
+        image, masks = tf.where(own, image, float(AIR_HU)), tf.where(own, masks, 0.0)
+        fits = (size > 0) & (size <= tf.cast(shape[1:], tf.float32))
+        valid = tf.reduce_all(fits & (mm >= SPACING_RANGE_MM[0]) & (mm <= SPACING_RANGE_MM[1]), 1)
+        if settings.needs_outline:
+            valid &= tf.reduce_any(masks > 0, (1, 2))
+        if settings.pixels == "ct":
+            valid &= ~tf.reduce_any(list(value_faults(image, tf.experimental.numpy).values()), 0)
+        unassumed = tf.fill([shape[0], len(settings.concepts)], np.nan)
+        outputs = graph(image, masks, (size - 1) / 2, tf.where(valid[:, None], mm, 1.0), unassumed)
+        return only_valid({name: outputs[name] for name in outputs if name in _OUTPUTS}, valid)
 
     def serve(
         image: tf.Tensor,
@@ -63,16 +75,7 @@ def export_nodule_model(
         masks = tf.zeros_like(image) if mask is None else tf.cast(mask > 0, tf.float32)
         if size is None:
             size = tf.tile(shape[None, 1:], [shape[0], 1])
-        else:
-            tf.debugging.assert_positive(size, "size must be positive")
-            tf.debugging.assert_less_equal(size, shape[1:], "size is larger than the image")
-            own_rows, own_columns = (tf.sequence_mask(size[:, at], shape[at + 1]) for at in (0, 1))
-            own = own_rows[:, :, None] & own_columns[:, None, :]
-            image, masks = tf.where(own, image, float(AIR_HU)), tf.where(own, masks, 0.0)
-        tf.debugging.assert_positive(spacing, "spacing must be positive, in mm")
-        if mask is not None:
-            tf.debugging.assert_positive(tf.reduce_sum(masks, (1, 2)), "a mask is empty")
-        return answer(image, masks, (tf.cast(size, tf.float32) - 1) / 2, spacing)
+        return answer(image, masks, tf.cast(size, tf.float32), spacing)
 
     disc = np.hypot(*np.indices((1, 33, 33))[1:] - 16.0) < 6
     example = {"image": np.where(disc, 0, AIR_HU), "spacing": np.full((1, 2), 0.7)}
@@ -90,7 +93,8 @@ def export_nodule_model(
         "serving_default": signature(example),
         "sized": signature(example | {"size": np.array([disc.shape[1:]], np.int32)}),
     }
-    write_saved_model(folder, graph.networks, signatures, _metadata(graph, settings, concepts))
+    metadata = _metadata(graph, settings, concepts)
+    write_saved_model(folder, graph.networks, signatures, metadata, maps=["segmentation"])
 
 
 def export_lite_model(

@@ -35,4 +35,4 @@ def predict_slices(
 ) -> dict[str, np.ndarray]:
     masks = [each.outline for each in slices] if model.needs_outline else None
     images, spacings = [each.image for each in slices], [each.spacing for each in slices]
-    return model.predict(images, spacings, masks, assume)
+    return model.predict(images, spacings, masks, assume, checked=True)

@@ -152,7 +152,8 @@ def _model_files(run: Run) -> list[Path]:
 def _fit_folds(
     run: Run, model: NoduleModel, table: OutcomeTable, learned: Mapping[int, list[str]]
 ) -> None:
-    predicted = predict_cases(model, table, sorted(set().union(*learned.values())))
+    # All of them, whichever folds are asked for: a score's last digits depend on its batch.
+    predicted = predict_cases(model, table, sorted(table.nodules.dropna(subset=OUTCOME).index))
     if failures := predicted.failures:
         lines = [f"{len(failures)} of the inputs could not be read:", *failures[:_FAILURES_NAMED]]
         raise InputError("\n  ".join(lines) + "\nCorrect or remove their rows, and train again.")

@@ -85,7 +85,7 @@ def predict_samples(model: NoduleModel, samples: NoduleSamples, indices: np.ndar
     batches = []
     for part in np.array_split(indices, -(-len(indices) // _NODULES_AT_ONCE)):
         images, masks = zip(*samples.read(part), strict=True)
-        outputs = model.predict(images, samples.columns["spacing"][part], masks)
+        outputs = model.predict(images, samples.columns["spacing"][part], masks, checked=True)
         batches.append((outputs["capsules"], outputs["concepts"]))
     capsules, concepts = map(np.concatenate, zip(*batches, strict=True))
     return {"capsules": capsules, "concepts": concepts}
