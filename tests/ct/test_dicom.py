@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 
+import imagecodecs
 import numpy as np
 import pydicom
 import pytest
@@ -14,6 +15,7 @@ from pydicom.dataelem import RawDataElement
 
 from tests.ct_files import write_dicom
 from xcaps_keras import InputError, check
+from xcaps_keras.ct.candidates import ScanFolder
 from xcaps_keras.ct.scans import read_scan
 
 VOXELS = np.random.default_rng(0).integers(-1000, 400, (8, 10, 12)).astype(np.int16)
@@ -87,6 +89,8 @@ def test_two_passes_are_never_mixed_and_each_can_be_chosen(slices, tmp_path, shi
     [note] = first.notes
     assert "2 passes" in note and "Pass 1 is read" in note and "--series 3:2" in note
     assert any(note in line for line in check(tmp_path).notes)
+    in_table = ScanFolder(tmp_path).read(f"{first.series.uid}:2")
+    np.testing.assert_array_equal(voxels_of(in_table), VOXELS + 7)
     with pytest.raises(InputError, match="has no pass 3"):
         read_scan(tmp_path, "3:3")
 
@@ -129,7 +133,12 @@ def test_decimal_commas_are_decimal_points(slices, tmp_path):
 
 @pytest.mark.parametrize(
     ("keyword", "text"),
-    [("PixelSpacing", "0.5,0.75"), ("PixelSpacing", "0\\0"), ("RescaleSlope", "one")],
+    [
+        ("PixelSpacing", "0.5,0.75"),
+        ("PixelSpacing", "0\\0"),
+        ("RescaleSlope", "one"),
+        ("RescaleType", "MGML"),
+    ],
 )
 def test_an_unusable_tag_is_named(slices, tmp_path, keyword, text):
     for one in slices:
@@ -179,11 +188,86 @@ def test_how_a_ct_is_displayed_leaves_its_units_alone(slices, tmp_path):
 
 
 @pytest.mark.skipif(not shutil.which("dcmcjpeg"), reason="needs DCMTK's dcmcjpeg")
-def test_lossless_jpeg(slices, tmp_path):
+@pytest.mark.parametrize("signed", [False, True])
+@pytest.mark.parametrize("options", [["+e1"], ["+el", "+sv", "6"]])
+def test_lossless_jpeg(slices, tmp_path, options, signed):
+    for one, plane in zip(slices, VOXELS, strict=True) if signed else ():
+        one.PixelData, one.RescaleIntercept = plane.tobytes(), 0
     for file in saved(slices, tmp_path).iterdir():
-        subprocess.run(["dcmcjpeg", file, file], check=True, capture_output=True)
-    assert pydicom.dcmread(file).file_meta.TransferSyntaxUID == pydicom.uid.JPEGLosslessSV1
+        subprocess.run(["dcmcjpeg", *options, file, file], check=True, capture_output=True)
+    assert "JPEG Lossless" in pydicom.dcmread(file).file_meta.TransferSyntaxUID.name
     assert_clean(tmp_path)
+
+
+def packed(slices, folder, syntax, encode):
+    for number, one in enumerate(slices):
+        frame = bytes(encode(one.pixel_array))
+        one.file_meta.TransferSyntaxUID = syntax
+        one.add_new("PixelData", "OB", pydicom.encaps.encapsulate([frame]))
+        one["PixelData"].is_undefined_length = True
+        options = {"implicit_vr": False, "little_endian": True, "force_encoding": True}
+        pydicom.dcmwrite(folder / f"IM{number}", one, **options)
+    return folder
+
+
+def test_high_throughput_jpeg_2000(slices, tmp_path):
+    def encode(plane):
+        return imagecodecs.htj2k_encode(plane, reversible=True, resolutions=1)
+
+    if not hasattr(imagecodecs, "htj2k_encode"):
+        pytest.skip("this imagecodecs decodes HTJ2K, but can't write it")
+    assert_clean(packed(slices, tmp_path, pydicom.uid.HTJ2KLossless, encode))
+
+
+def twelve_bit_jpeg(plane):
+    return imagecodecs.jpeg8_encode(plane.astype(np.uint16), 100, bitspersample=12)
+
+
+def test_twelve_bit_jpeg(slices, tmp_path):
+    scan = read_scan(packed(slices, tmp_path, pydicom.uid.JPEGExtended12Bit, twelve_bit_jpeg))
+    np.testing.assert_allclose(voxels_of(scan), VOXELS, atol=2)
+
+
+@pytest.mark.parametrize(
+    ("syntax", "encode", "cause"),
+    [
+        (pydicom.uid.MPEG2MPML, bytes, "no decoder for its transfer syntax, MPEG2"),
+        ("1.2.840.113619.5.99", bytes, "transfer syntax, 1.2.840.113619.5.99"),
+        (pydicom.uid.JPEGExtended12Bit, lambda plane: twelve_bit_jpeg(plane)[:-40], "cut short"),
+        (pydicom.uid.JPEGExtended12Bit, lambda plane: twelve_bit_jpeg(plane[1:]), "Rows and Col"),
+        (pydicom.uid.JPEGExtended12Bit, lambda p: twelve_bit_jpeg(np.tile(p, 9)), "can't be decod"),
+    ],
+)
+def test_pixels_that_cannot_be_decoded_name_their_cause(slices, tmp_path, syntax, encode, cause):
+    with pytest.raises(InputError, match=cause):
+        read_scan(packed(slices, tmp_path, syntax, encode))
+
+
+def test_more_pixels_than_the_header_describes_are_refused(slices, tmp_path):
+    for one in slices:
+        one.PixelData += bytes(24)
+    assert_clean(saved(slices, tmp_path))  # blank padding
+    for one in slices:
+        one.Columns -= 2
+    with pytest.raises(InputError, match="PixelData is longer"):
+        read_scan(saved(slices, tmp_path))
+
+
+@pytest.mark.parametrize("shift", [4, 0], ids=["as stated", "misstated"])
+def test_values_in_the_high_bits(slices, tmp_path, shift):
+    for one in slices:
+        one.PixelData = (one.pixel_array << shift).tobytes()
+        one.BitsStored, one.HighBit = 12, 15
+    assert_clean(saved(slices, tmp_path))
+
+
+def test_reading_leaves_the_callers_warnings_and_logging_alone():
+    program = (
+        "import logging, warnings, numpy; before = list(warnings.filters);"
+        "import xcaps_keras.ct.scans;"
+        "assert warnings.filters == before and logging.getLogger('pydicom').propagate"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True)
 
 
 def group(**sequences):

@@ -13,6 +13,7 @@ from tests import ct_files
 from xcaps_keras import InputError, check
 from xcaps_keras.ct.patches import read_patch
 from xcaps_keras.ct.scans import is_ct_file, read_scan
+from xcaps_keras.ct.volumes import read_stored
 
 VOXELS = np.random.default_rng(0).integers(-1000, 100, (12, 10, 6)).astype(np.int16)  # x, y, z
 AFFINE = np.array([[-0.7, 0, 0, 30], [0, 0.8, 0, -20], [0, 0, 2.5, -100], [0, 0, 0, 1]])
@@ -116,15 +117,86 @@ def test_a_damaged_header_is_read_or_refused(tmp_path_factory, at, byte):
     assert is_ct_file(path) == (check(path).errors == [])
 
 
-def test_a_blank_header_gets_a_warning(tmp_path):
-    for sform in (np.eye(4), None):
-        assert "looks blank" in read_scan(save(tmp_path / "ct.nii", sform=sform)).notes[0]
-    assert "looks blank" in read_scan(sitk.GetImageFromArray(VOXELS.T)).notes[0]
+@pytest.mark.parametrize("form", ["identity", "no form", "nrrd", "mha", "memory"])
+def test_a_blank_header_is_refused_until_the_spacing_is_stated(tmp_path, form):
+    scan = sitk.GetImageFromArray(VOXELS.T)
+    if form in ("nrrd", "mha"):
+        scan = ct_files.save(scan, tmp_path / f"ct.{form}")
+    elif form != "memory":
+        scan = save(tmp_path / "ct.nii", sform=np.eye(4) if form == "identity" else None)
+    for spacing in (None, (0.7, 0.8)):
+        with pytest.raises(InputError, match=r"blank header.*--spacing"):
+            read_scan(scan, spacing=spacing)
+    for spacing in ("0.7,0.8,2.5", "0.7 x 0.8 x 2.5", [0.7, 0.8, 2.5]):
+        stated = read_scan(scan, spacing=spacing)
+        assert stated.spacing == pytest.approx((0.8, 0.7))
+        assert np.diff(stated.heights) == pytest.approx([2.5] * 5)
+        assert "0.7 x 0.8 x 2.5 mm, was stated" in stated.notes[0] and not stated.is_oriented
+    assert read_scan(scan, spacing=1).spacing == (1, 1)
+
+
+@pytest.mark.parametrize(
+    ("spacing", "cause"),
+    [
+        *((bad, "one, two or three") for bad in ("", "0,7", "a", "nan", -1, [1, 1, 1, 1])),
+        (0.0007, "which no CT has"),
+        ("2.5,0.7,0.7", "along its first axis"),
+    ],
+)
+def test_a_stated_spacing_that_cannot_be_right_is_refused(tmp_path, spacing, cause):
+    with pytest.raises(InputError, match=cause):
+        read_scan(save(tmp_path / "ct.nii", sform=np.eye(4)), spacing=spacing)
+
+
+def test_a_real_header_wins_over_a_stated_spacing(tmp_path):
     resampled = np.eye(4) + np.eye(4, k=3) * 40
-    assert read_scan(save(tmp_path / "ct.nii", sform=resampled)).notes == ()
-    (tmp_path / "readings.csv").write_text("nodule,image\nn1,blank.nii\n")
-    save(tmp_path / "blank.nii", sform=np.eye(4))
-    assert any("looks blank" in note and "n1" in note for note in check(tmp_path).notes)
+    for affine in (AFFINE, resampled):
+        scan = read_scan(save(tmp_path / "ct.nii", sform=affine), spacing=0.5)
+        assert_placed(scan, affine)
+        assert scan.notes == () and scan.is_oriented
+
+
+def test_a_slice_past_the_limit_is_refused_from_its_header(tmp_path):
+    path = save(tmp_path / "ct.nii", dim=[3, 8100, 8100, 1, 1, 1, 1, 1])
+    with pytest.raises(InputError, match="8100 x 8100 pixels, over the limit"):
+        read_scan(path)
+
+
+@pytest.mark.parametrize("suffix", [".nii.gz", ".nrrd", ".nhdr", ".mha", ".mhd"])
+def test_a_changed_bit_in_packed_voxels_never_gives_other_values(tmp_path, suffix):
+    image = sitk.ReadImage(save(tmp_path / "plain.nii", qform=AFFINE))[:, :, :]
+    (folder := tmp_path / "packed").mkdir()
+    sitk.WriteImage(image, path := folder / f"ct{suffix}", useCompression=True)
+    assert_placed(read_scan(path))
+    data = next((file for file in folder.iterdir() if file != path), path)
+    whole, refused = data.read_bytes(), 0
+    for at in range(len(whole) - 900, len(whole), 13):
+        data.write_bytes(whole[:at] + bytes([whole[at] ^ 4]) + whole[at + 1 :])
+        try:
+            voxels = read_stored(path)[0]
+        except InputError as error:
+            refused += "damaged" in str(error)
+        else:
+            np.testing.assert_array_equal(voxels, VOXELS.T)
+    assert refused > 60
+
+
+@pytest.mark.parametrize("suffix", [".nrrd", ".mha"])
+@pytest.mark.parametrize("size", [b"12 50 6", b"11 10 6"])
+def test_packed_voxels_of_another_size_than_stated_are_refused(tmp_path, suffix, size):
+    image = sitk.GetImageFromArray(VOXELS.T)
+    sitk.WriteImage(image, path := tmp_path / f"ct{suffix}", useCompression=True)
+    path.write_bytes(path.read_bytes().replace(b"12 10 6", size))
+    with pytest.raises(InputError, match="damaged"):
+        read_stored(path)
+
+
+def test_a_wrong_checksum_is_found_behind_spare_bytes(tmp_path):
+    packed = gzip.compress(save(tmp_path / "ct.nii").read_bytes() + bytes(2**20))
+    (path := tmp_path / "ct.nii.gz").write_bytes(packed)
+    assert_placed(read_scan(path))
+    path.write_bytes(packed[:-8] + bytes(4) + packed[-4:])
+    assert "damaged" in check(path).errors[0]
 
 
 @pytest.mark.parametrize("padding", [-3024, -1500])

@@ -1,3 +1,4 @@
+import itertools
 import shutil
 
 import numpy as np
@@ -12,6 +13,7 @@ from tests import ct_files
 from tests.ct_files import NODULES, cut_short, edit_dicom, save, write_dicom
 from xcaps_keras import InputError
 from xcaps_keras.core import limits
+from xcaps_keras.ct.candidates import ScanFolder
 from xcaps_keras.ct.scans import read_scan
 
 POINT = np.array(NODULES["0003-14-1"])
@@ -108,11 +110,24 @@ def test_a_lost_slice_warns_and_refuses_only_points_on_it(volume, tmp_path, dama
 
 
 @pytest.mark.parametrize("keep", [0, 0.005, 0.02, 0.03, 0.99])
-def test_a_truncated_file_is_named(volume, tmp_path, keep):
+def test_a_truncated_file_is_counted_without_its_name(volume, tmp_path, keep):
     file = write_dicom(volume, tmp_path)[0]
     cut_short(file, keep)
     [note] = read_scan(tmp_path).notes
-    assert file.name in note and "cut short" in note
+    assert "A file was skipped" in note and "cut short" in note and file.stem not in note
+    assert ScanFolder(tmp_path).read(read_scan(tmp_path).series.uid).notes == (note,)
+
+
+@pytest.mark.parametrize("lost", [[], [4], [4, 5, 6], [3, 4, 6, 7]])
+def test_an_outline_knows_the_gaps_that_it_touches(volume, tmp_path, lost):
+    files = write_dicom(volume, tmp_path)
+    for index in lost:
+        files[index].unlink()
+    scan, kept = read_scan(tmp_path), [k for k in range(len(files)) if k not in lost]
+    for first, last in itertools.combinations_with_replacement(range(len(kept)), 2):
+        around = kept[max(first - 1, 0) : last + 2]
+        widest = np.diff(around).max()
+        assert scan.gap_beside(first, last) == (2.5 * widest if widest > 1 else None)
 
 
 def test_a_thicker_part_of_a_scan_is_no_gap(volume, tmp_path):
@@ -123,7 +138,7 @@ def test_a_thicker_part_of_a_scan_is_no_gap(volume, tmp_path):
     np.testing.assert_array_equal(patch_at(tmp_path, point), expected_at(volume, POINT + 3 * UP))
 
 
-def test_compressed_slices_are_read_and_a_truncated_one_is_named(volume, tmp_path):
+def test_compressed_slices_are_read_and_a_truncated_one_is_counted(volume, tmp_path):
     files = write_dicom(volume, tmp_path)
     for file in files:
         header = pydicom.dcmread(file)
@@ -132,7 +147,7 @@ def test_compressed_slices_are_read_and_a_truncated_one_is_named(volume, tmp_pat
     np.testing.assert_array_equal(patch_at(tmp_path), expected_at(volume))
     cut_short(files[0])
     [note] = read_scan(tmp_path).notes
-    assert files[0].name in note
+    assert "cut short" in note
 
 
 def test_several_series_are_listed_and_one_can_be_chosen(volume, tmp_path):

@@ -1,18 +1,11 @@
 """DICOM headers as old and careless systems write them: no preamble, and decimal commas."""
 
-import logging
 import math
-import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 if TYPE_CHECKING:
     from pydicom import Dataset
-
-# pydicom remarks on every departure from the standard, and what matters is refused here. Files
-# are read in threads, where a filter can't be set for a while only.
-warnings.filterwarnings("ignore", category=UserWarning, module="pydicom")
-logging.getLogger("pydicom").propagate = False
 
 _PREAMBLE_BYTES = 128
 # Without a preamble, a file begins with an element of group 2 or 8 whose number is low.

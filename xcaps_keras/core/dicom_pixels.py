@@ -1,6 +1,5 @@
 """DICOM's pixel pipeline (PS3.4, N.2): stored values, modality LUT, VOI LUT, presentation."""
 
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -9,13 +8,17 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from xcaps_keras.core.dicom_files import TagError, numbers_in, text_in
+from xcaps_keras.core.dicom_shutters import shuttered
 from xcaps_keras.core.errors import InputError
 
 if TYPE_CHECKING:
     from pydicom import Dataset
 
-# 12-bit and lossless JPEG, which archives use for CT and Pillow can't decode.
-_JPEGS_FOR_ITK = ("1.2.840.10008.1.2.4.51", "1.2.840.10008.1.2.4.57", "1.2.840.10008.1.2.4.70")
+# pydicom has no decoder of its own for 12-bit and lossless JPEG, nor for HTJ2K.
+_JPEGS = [f"1.2.840.10008.1.2.4.{number}" for number in (51, 57, 70)]
+_HTJ2KS = [f"1.2.840.10008.1.2.4.{number}" for number in (201, 202, 203)]
+_END_OF_IMAGE = b"\xff\xd9"
+_WHITE = 0xFFFF  # as a presentation value
 _MOST_SATURATED = 0.9  # of an image; a window that leaves less was not made for it
 
 
@@ -34,6 +37,19 @@ def decoding(file: Path) -> Iterator[None]:
             f"{file} can't be decoded: it is damaged, cut short, or compressed in an unusual way. "
             "Copy it again, or export it uncompressed."
         ) from error
+
+
+def check_syntax(dataset: "Dataset") -> None:
+    from pydicom.pixels import get_decoder
+
+    syntax = dataset.file_meta.TransferSyntaxUID
+    with suppress(NotImplementedError):
+        if syntax in _JPEGS + _HTJ2KS or get_decoder(syntax).is_available:
+            return
+    raise TagError(
+        f"there is no decoder for its transfer syntax, {syntax.name[:80]} (GDCM's "
+        "`gdcmconv --raw` converts many)"
+    )
 
 
 def rescale_of(holder: "Dataset") -> tuple[float, float]:
@@ -66,56 +82,106 @@ def displayed_values(dataset: "Dataset") -> np.ndarray:
     from pydicom.pixels import apply_color_lut
 
     photometric = text_in(dataset, "PhotometricInterpretation")
-    if photometric == "PALETTE COLOR":
-        return apply_color_lut(_stored(dataset, 0), dataset)
-    if not photometric.startswith("MONOCHROME"):
-        return _stored(dataset, 0)
-    values, padding = modality_values(dataset)
-    values = _windowed(values, dataset, ~padding)
+    padding = covered = shuttered(dataset)
+    if photometric.startswith("MONOCHROME"):
+        values, padding = modality_values(dataset)
+        if (padding | covered).all():
+            raise TagError("its display shutter covers the whole image")
+        values = _presented(_windowed(values, dataset, ~(padding | covered)), dataset)
+    else:
+        values = _stored(dataset, 0)
+        values = apply_color_lut(values, dataset) if photometric == "PALETTE COLOR" else values
     # MONOCHROME1 comes with the shape INVERSE, and the two mean one inversion.
     if photometric == "MONOCHROME1" or text_in(dataset, "PresentationLUTShape") == "INVERSE":
-        values = -values
-    if padding.any():
-        values[padding] = values[~padding].min()
+        values = -values.astype(np.float32)
+    if (hidden := padding | covered).any():
+        black, white = float(values[~hidden].min()), float(values[~hidden].max())
+        values[padding] = black
+        shade = (dataset.get("ShutterPresentationValue") or 0) / _WHITE
+        values[covered] = black + shade * (white - black)
     return values
 
 
+def display_notes(header: "Dataset") -> list[str]:
+    """Warnings for the tags that change how a film looks and that are not applied."""
+    notes = []
+    if text_in(header, "PresentationIntentType") == "FOR PROCESSING":
+        notes.append(
+            "Its PresentationIntentType is FOR PROCESSING, so it holds the detector's raw values. "
+            "Give the image that is FOR PRESENTATION."
+        )
+    for keyword in ("PixelAspectRatio", "PixelSpacing", "ImagerPixelSpacing"):
+        with suppress(TagError):
+            shorter, longer = sorted(numbers_in(header, keyword, 2))
+            if longer > 1.02 * shorter > 0:
+                notes.append(f"Its {keyword} is not applied: its pixels are read as squares.")
+            break
+    for keyword, usual in (("ImageRotation", "0"), ("ImageHorizontalFlip", "N")):
+        if header.get(keyword) and str(header.get(keyword)) != usual:
+            notes.append(f"Its {keyword} is not applied: the image is read as it is stored.")
+    across, _, down = text_in(header, "PatientOrientation").partition("\\")
+    if across[:1] in ("R", "H", "F") or down[:1] in ("H", "L", "R"):
+        notes.append(
+            "Its PatientOrientation says that it is mirrored or turned, and it is read as it is "
+            "stored. The head should be at the top, and the patient's left on the right."
+        )
+    return notes
+
+
 def _stored(dataset: "Dataset", frame: int, *, high_bits: bool = False) -> np.ndarray:
+    """`high_bits` keeps the bits of each pixel that are not the image's."""
     from pydicom.pixels import pixel_array
 
-    try:
+    check_syntax(dataset)
+    syntax = dataset.file_meta.TransferSyntaxUID
+    if syntax in _JPEGS + _HTJ2KS:
+        stored = _decoded(dataset, frame)
+    elif syntax.is_compressed:
         return pixel_array(dataset, index=frame, correct_unused_bits=not high_bits)
-    except RuntimeError:
-        if dataset.file_meta.TransferSyntaxUID not in _JPEGS_FOR_ITK:
-            raise
-        return _decoded_by_itk(dataset, frame)
+    else:
+        check_length(dataset)
+        stored = pixel_array(dataset, index=frame, correct_unused_bits=False)
+    unused = 8 * stored.itemsize - dataset.get("BitsStored", 8 * stored.itemsize)
+    if high_bits or unused <= 0 or stored.dtype.kind == "f":
+        return stored
+    trimmed = stored << unused >> unused
+    above = dataset.BitsAllocated - 1 - (dataset.get("HighBit") or 0)
+    # A HighBit is often wrong, so it counts only where the values don't fit in the low bits.
+    if 0 <= above < unused and not syntax.is_compressed and (trimmed != stored).any():
+        return stored << above >> unused
+    return trimmed
 
 
-def _decoded_by_itk(dataset: "Dataset", frame: int) -> np.ndarray:
-    """ITK would rescale and invert in its own way, so it gets the frame without those tags."""
-    import pydicom
-    import SimpleITK as sitk
+def check_length(dataset: "Dataset") -> None:
+    """pydicom drops what is left over, though it means that the header describes other pixels."""
+    from pydicom.pixels.utils import get_expected_length
 
-    bare = pydicom.Dataset()
-    bare.SOPClassUID = pydicom.uid.SecondaryCaptureImageStorage
-    bare.SOPInstanceUID = "1.2"
-    bare.update(dataset[0x00280002:0x00280007])
-    for keyword in ("Rows", "Columns", "BitsAllocated", "BitsStored", "PixelRepresentation"):
-        bare[keyword] = dataset[keyword]
-    bare.HighBit = bare.BitsStored - 1
-    if bare.SamplesPerPixel == 1:
-        bare.add_new("PhotometricInterpretation", "CS", "MONOCHROME2")
+    if "PixelData" in dataset and not dataset.file_meta.TransferSyntaxUID.is_compressed:
+        is_full_colour = dataset.PhotometricInterpretation == "YBR_FULL_422"  # often mislabelled
+        if not is_full_colour and len(set(dataset.PixelData[get_expected_length(dataset) :])) > 1:
+            raise TagError(
+                "its PixelData is longer than Rows, Columns, NumberOfFrames and BitsAllocated say"
+            )
+
+
+def _decoded(dataset: "Dataset", frame: int) -> np.ndarray:
+    import imagecodecs
+    from pydicom.encaps import get_frame
+
     frames = int(numbers_in(dataset, "NumberOfFrames", default=1)[0])
-    packed = pydicom.encaps.get_frame(dataset.PixelData, frame, number_of_frames=frames)
-    bare.add_new("PixelData", "OB", pydicom.encaps.encapsulate([packed]))
-    bare.file_meta = pydicom.dataset.FileMetaDataset()
-    bare.file_meta.TransferSyntaxUID = dataset.file_meta.TransferSyntaxUID
-    with tempfile.TemporaryDirectory() as folder:
-        bare.save_as(file := Path(folder, "frame.dcm"), enforce_file_format=True)
-        stored = sitk.GetArrayFromImage(sitk.ReadImage(file, imageIO="GDCMImageIO"))[0]
-    if stored.shape[:2] != (bare.Rows, bare.Columns):
+    packed = get_frame(dataset.PixelData, frame, number_of_frames=frames)
+    if _END_OF_IMAGE not in packed[-len(packed) // 8 :]:  # libjpeg would fill in the rest
+        raise TagError("its pixels are cut short")
+    is_jpeg = dataset.file_meta.TransferSyntaxUID in _JPEGS
+    decode = imagecodecs.jpeg8_decode if is_jpeg else imagecodecs.jpeg2k_decode
+    width = dataset.BitsAllocated // 8
+    # With room for the stated size alone, a stream that claims more is refused before it is read.
+    stored = decode(
+        packed, out=bytearray(dataset.Rows * dataset.Columns * dataset.SamplesPerPixel * width)
+    )
+    if stored.shape[:2] != (dataset.Rows, dataset.Columns):
         raise TagError("its Rows and Columns are not those of its pixels")
-    return stored
+    return stored.astype(f"{'i' if dataset.PixelRepresentation else 'u'}{width}", copy=False)
 
 
 def _padding(dataset: "Dataset", frame: int, stored: np.ndarray) -> np.ndarray:
@@ -161,6 +227,16 @@ def _windowed(values: np.ndarray, dataset: "Dataset", imaged: np.ndarray) -> np.
     inside = shown[imaged]
     saturated = (inside == inside.min()) | (inside == inside.max())
     return values if saturated.mean() > _MOST_SATURATED else shown.astype(np.float32)
+
+
+def _presented(values: np.ndarray, dataset: "Dataset") -> np.ndarray:
+    """Through the presentation LUT, whose entries span the range of the values."""
+    if not dataset.get("PresentationLUTSequence"):
+        return values
+    _regularise_table(item := dataset.PresentationLUTSequence[0], values)
+    table = np.frombuffer(item.LUTData, "<u2") if isinstance(item.LUTData, bytes) else item.LUTData
+    inputs = np.linspace(values.min(), values.max(), len(table))
+    return np.interp(values, inputs, table).astype(np.float32)
 
 
 def _regularise_table(item: "Dataset", inputs: np.ndarray) -> None:

@@ -13,7 +13,9 @@ from xcaps_keras.core.folders import files_under
 from xcaps_keras.core.row_faults import refusing_together, sound_rows
 from xcaps_keras.core.tables import numbers, read_table
 from xcaps_keras.ct.dicom import Series, index_folder
+from xcaps_keras.ct.passes import split_pass
 from xcaps_keras.ct.scans import Scan, is_ct_file, read_scan, scan_of_series
+from xcaps_keras.ct.volume_header import StatedSpacing
 from xcaps_keras.ct.volumes import volume_suffix
 
 COORDINATES = ["coordX", "coordY", "coordZ"]
@@ -42,8 +44,8 @@ def read_candidates(csv: PathLike) -> pd.DataFrame:
 class ScanFolder:
     """The scans under a folder: volume files by their name, and DICOM series by their UID."""
 
-    def __init__(self, root: PathLike) -> None:
-        self._root = Path(root)
+    def __init__(self, root: PathLike, spacing: StatedSpacing = None) -> None:
+        self._root, self._spacing = Path(root), spacing
         if not self._root.is_dir():
             raise InputError(f"{root} is not a folder. Give the folder of the scans as --scans.")
         self._volumes = defaultdict(list)
@@ -51,19 +53,23 @@ class ScanFolder:
             if suffix := volume_suffix(file):
                 self._volumes[file.name[: -len(suffix)]].append(file)
 
+    def __contains__(self, seriesuid: str) -> bool:
+        return seriesuid in self._volumes or split_pass(seriesuid)[0] in self._series
+
     def read(self, seriesuid: str) -> Scan:
         files = self._volumes.get(seriesuid, [])
         if len(files) > 1:  # LUNA16's lung masks have their scans' names
-            files = list(filter(is_ct_file, files)) or files[:1]
+            files = [file for file in files if is_ct_file(file, self._spacing)] or files[:1]
         if len(files) > 1:
             raise InputError(
                 f"Both {files[0]} and {files[1]} are named after scan {seriesuid}. Move one, or "
                 "give a narrower folder as --scans."
             )
         if files:
-            return read_scan(files[0])
-        if series := self._series.get(seriesuid):
-            return scan_of_series(series, series.slices[0].file.parent)
+            return read_scan(files[0], spacing=self._spacing)
+        uid, number = split_pass(seriesuid)
+        if series := self._series.get(uid):
+            return scan_of_series(series, series.slices[0].file.parent, number)
         raise InputError(
             f"{self._root} has no NIfTI, NRRD or MHD file named {seriesuid}, and no DICOM series "
             "with that UID. Give the folder of the scans as --scans."

@@ -14,7 +14,7 @@ from tqdm import tqdm
 
 from xcaps_keras.core import limits
 from xcaps_keras.core.dicom_files import TagError, is_dicom, numbers_in, read_dataset, text_in
-from xcaps_keras.core.dicom_pixels import decoding, modality_values, rescale_of
+from xcaps_keras.core.dicom_pixels import check_syntax, decoding, modality_values, rescale_of
 from xcaps_keras.core.folders import files_under
 from xcaps_keras.core.schema import AIR_HU
 
@@ -27,6 +27,8 @@ _END_OF_FRAGMENTS = b"\xfe\xff\xdd\xe0\0\0\0\0"
 _DERIVED_CLASS = re.compile(rb"1\.2\.840\.10008\.5\.1\.4\.1\.1\.(66|88|481)\.")
 _CLASS_WITHIN_BYTES = 256
 _HEADERS_KEPT = 4096
+# The units of dual-energy maps (PS3.3, C.11.1.1.2), which are stored as CT too.
+_OTHER_UNITS = ("MGML", "Z_EFF", "ED", "EDW", "HU_MOD", "PCT")
 _INT16 = np.iinfo(np.int16)
 # What tells one pass over the body from another, the surest first.
 _PASS_TAGS = (
@@ -50,6 +52,7 @@ _TAGS = [
     "PixelSpacing",
     "RescaleSlope",
     "RescaleIntercept",
+    "RescaleType",
     "Rows",
     "Columns",
     "BitsAllocated",
@@ -105,7 +108,7 @@ class Slice:
             values, padding = modality_values(dataset, self.frame or 0, rescale)
         # Past int16 is no density, but a negative padding value that was stored as unsigned.
         values[padding | (values > _INT16.max)] = AIR_HU
-        whole = np.maximum(values, _INT16.min).astype(np.int16)
+        whole = np.maximum(values, _INT16.min, out=values).astype(np.int16)
         return whole if (whole == values).all() else values
 
 
@@ -114,6 +117,8 @@ class Series:
     uid: str
     slices: list[Slice]  # one per position, sorted along the normal
     every_slice: Sequence[Slice] = ()  # with those that repeat a position
+    skipped: Sequence[str] = ()  # the cause for each unusable file in its folders
+    pass_number: int = 1
 
     @property
     def grid(self) -> Grid:
@@ -138,7 +143,7 @@ def index_folder(root: Path) -> DicomFolder:
         elif found:
             skipped[file] = found
 
-    series = []
+    usable = {}
     for uid, slices in sorted(by_series.items()):
         [(grid, _)] = Counter(one.grid for one in slices).most_common(1)
         odd = {one.file for one in slices if not _is_alike(one.grid, grid)}
@@ -147,7 +152,15 @@ def index_folder(root: Path) -> DicomFolder:
         alike = [one for one in slices if _is_alike(one.grid, grid)]
         once = {(one.uid, one.instance, one.origin, one.pass_marks): one for one in alike[::-1]}
         every = list(once.values())[::-1]
-        series.append(Series(uid, in_order(every), every))
+        usable[uid] = every
+    causes = defaultdict(list)
+    for file, cause in skipped.items():
+        causes[file.parent].append(cause)
+    series = []
+    for uid, every in usable.items():
+        folders = sorted({one.file.parent for one in every})
+        lost = [cause for folder in folders for cause in causes[folder]]
+        series.append(Series(uid, in_order(every), every, lost))
     return DicomFolder(series, skipped)
 
 
@@ -205,6 +218,7 @@ def _slices_in(file: Path, header: "Dataset", stream: BinaryIO) -> list[Slice] |
             f"{limits.MAX_IMAGE_PIXELS:,}"
         )
     frames = int(max(numbers_in(header, "NumberOfFrames", default=1)[0], 1))
+    check_syntax(header)
     if not _pixels_are_whole(header, frames, stream):
         return "its pixels are cut short"
     if header.get("SamplesPerPixel", 1) != 1:
@@ -229,7 +243,9 @@ def _slice(file: Path, header: "Dataset", frame: int | None) -> Slice:
     grid = Grid(header.Rows, header.Columns, spacing, cosines)
     if not 0.9 < np.linalg.norm(grid.normal) < 1.1:
         raise TagError("its ImageOrientationPatient is not two directions at a right angle")
-    rescale_of(_holder(header, frame, "PixelValueTransformationSequence"))
+    rescale_of(rescale := _holder(header, frame, "PixelValueTransformationSequence"))
+    if (unit := text_in(rescale, "RescaleType")) in _OTHER_UNITS:
+        raise TagError(f"its RescaleType is {unit}, so its values are not Hounsfield units")
     content = _holder(header, frame, "FrameContentSequence")
     marks = [text_in(header, keyword) for keyword in _PASS_TAGS]
     marks += [text_in(content, keyword) for keyword in _FRAME_PASS_TAGS]

@@ -24,6 +24,7 @@ _MOST_DEFLATED = 1032  # times; gzip can pack no tighter
 _VERSIONS = {348: 1, 540: 2}  # by the header's length, which comes first
 _MM_PER_UNIT = {1: 1000.0, 3: 0.001}  # metres and microns; millimetres otherwise
 _SWAP_RAS_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
+_MOST_TRAILING_BYTES = 2**24
 _FORMS_AGREE_MM = 1.0
 _FAULTS = (OSError, EOFError, zlib.error, ValueError, KeyError, OverflowError)
 
@@ -56,7 +57,9 @@ def open_nifti(path: Path) -> VolumeHeader:
         raise damaged(path, error) from error
     if header["descrip"].item().startswith(SYNTHETIC.encode()):
         notes.append("This scan is synthetic: it shows no patient.")
-    return VolumeHeader(path, size, affine, partial(_voxels, path, header, size), tuple(notes))
+    has_directions = bool(header["sform_code"] or header["qform_code"])
+    load = partial(_voxels, path, header, size)
+    return VolumeHeader(path, size, affine, load, tuple(notes), has_directions)
 
 
 def write_nifti(file: Path, voxels: np.ndarray, affine: np.ndarray, description: str = "") -> None:
@@ -95,12 +98,7 @@ def _placed(header: Any, size: tuple[int, ...], path: Path) -> tuple[np.ndarray,
     header["pixdim"][:4] = [-1 if header["pixdim"][0] < 0 else 1, *steps]
     affine = header.get_best_affine()
     notes = []
-    if not header["sform_code"] and not header["qform_code"]:
-        notes.append(
-            "The header gives no orientation or origin, so positions in millimetres and the "
-            "patient's sides are a guess."
-        )
-    elif header["sform_code"] and header["qform_code"] and _forms_differ(header, size):
+    if header["sform_code"] and header["qform_code"] and _forms_differ(header, size):
         notes.append(
             "The header's sform and qform place the scan differently. The sform is used, as in "
             "nibabel; a position from a program that uses the qform means another place."
@@ -120,21 +118,20 @@ def _forms_differ(header: Any, size: tuple[int, ...]) -> bool:
 
 def _voxels(path: Path, header: Any, size: tuple[int, ...]) -> np.ndarray:
     from nibabel.spatialimages import HeaderDataError
+    from nibabel.volumeutils import array_from_file
 
     stored = header.get_data_dtype()
-    length = math.prod(size) * stored.itemsize
     try:
         slope, intercept = header.get_slope_inter()
         with _open(path) as stream:
             ratio = _MOST_DEFLATED if isinstance(stream, gzip.GzipFile) else 1
-            if length > ratio * path.stat().st_size:
+            if math.prod(size) * stored.itemsize > ratio * path.stat().st_size:
                 raise EOFError
-            stream.seek(max(header.get_data_offset(), header.single_vox_offset))
-            voxels = np.empty(size[::-1], stored)
-            for plane in voxels:  # gzip would hold a second copy of all that is asked for at once
-                if stream.readinto(plane.view(np.uint8).data) < plane.nbytes:
-                    raise EOFError
-            stream.read(1)  # makes gzip check its sum
+            offset = max(header.get_data_offset(), header.single_vox_offset)
+            voxels = array_from_file(size, stored, stream, offset, mmap=False).T
+            # gzip checks its sum only at the end of the stream.
+            if ratio > 1 and len(stream.read(_MOST_TRAILING_BYTES)) == _MOST_TRAILING_BYTES:
+                raise EOFError
     except (*_FAULTS, HeaderDataError) as error:
         raise damaged(path, error) from error
     if slope is None or (slope, intercept) == (1, 0):

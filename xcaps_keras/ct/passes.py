@@ -21,6 +21,12 @@ _STEADY_SHARE = 0.8
 Slices = list[Slice]
 
 
+def split_pass(name: str) -> tuple[str, int]:
+    """`UID:2` names the second pass of a series."""
+    series, colon, number = name.rpartition(":")
+    return (series, int(number)) if colon and number.isdecimal() else (name, 1)
+
+
 def one_pass(series: Series, number: int, source: Path) -> tuple[Series, tuple[str, ...]]:
     """The pass with that number, counted from 1 for the longest, and notes on what is left out."""
     every = list(series.every_slice or series.slices)
@@ -30,18 +36,19 @@ def one_pass(series: Series, number: int, source: Path) -> tuple[Series, tuple[s
     notes = []
     if len(passes) > 1:
         named = [_describe(n, one) for n, one in enumerate(passes[:_MOST_PASSES_NAMED], start=1)]
-        other = f"{series.slices[0].series_number}:{2 if number == 1 else 1}"
+        other = 2 if number == 1 else 1
         notes.append(
             f"The series holds {len(passes)} passes over the same positions, such as breath-holds "
             f"or contrast phases: {'; '.join(named)}. Pass {number} is read. For another, give "
-            f"--series {other}."
+            f"`xcaps explain` --series {series.slices[0].series_number}:{other}, or add :{other} "
+            "to the `seriesuid` in a table of positions."
         )
     if repeats := len(every) - sum(map(len, passes)):
         notes.append(
             f"{repeats} of the slices repeat a position that the series already covers, and are "
             "left out."
         )
-    return Series(series.uid, passes[number - 1]), tuple(notes)
+    return Series(series.uid, passes[number - 1], pass_number=number), tuple(notes)
 
 
 def _describe(number: int, slices: Slices) -> str:

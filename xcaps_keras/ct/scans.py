@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
@@ -19,7 +20,7 @@ from xcaps_keras.core.schema import AIR_HU
 from xcaps_keras.ct.checks import check_hounsfield, check_spacing
 from xcaps_keras.ct.dicom import DicomFolder, Series, Slice, index_folder
 from xcaps_keras.ct.passes import one_pass
-from xcaps_keras.ct.volume_header import VolumeHeader, check_size
+from xcaps_keras.ct.volume_header import StatedSpacing, VolumeHeader, check_size
 from xcaps_keras.ct.volumes import (
     axis_order,
     clip_hounsfield,
@@ -37,8 +38,8 @@ if TYPE_CHECKING:
 
 RAS_TO_LPS = np.array([-1.0, -1.0, 1.0])
 IN_MEMORY = Path("the SimpleITK image")  # as a source, for messages
-_SLICES_KEPT = 64
-_SKIPS_NAMED = 5
+_SLICES_KEPT, _PIXELS_KEPT = 64, 2**26
+_CAUSES_NAMED = 3
 _EVEN_WITHIN = 0.05  # of the usual gap
 _MISSING_FROM = 1.5  # times the gaps around it
 
@@ -61,6 +62,8 @@ class Scan:
     stored_size: tuple[int, ...]
     notes: tuple[str, ...] = ()
     series: Series | None = None  # of a DICOM scan, with its slices in the stored order
+    is_oriented: bool = True  # whether the header says where the patient's sides are
+    stated_spacing: tuple[float, ...] | None = None  # what stands in for a blank header
 
     @cached_property
     def spacing(self) -> tuple[float, float]:
@@ -77,6 +80,16 @@ class Scan:
     def heights(self) -> np.ndarray:
         """Each slice's position along the normal, ascending."""
         return self.origins @ self.normal
+
+    @cached_property
+    def gaps(self) -> dict[int, float]:
+        """The slices above which some are missing, each with the millimetres to the next."""
+        steps = np.diff(self.heights)
+        return {k: float(mm) for k, mm in enumerate(steps) if mm > _MISSING_FROM * self._usual[k]}
+
+    def gap_beside(self, first: int, last: int) -> float | None:
+        """The widest gap in mm among or next to these slices. It may hide part of an outline."""
+        return max((mm for k, mm in self.gaps.items() if first - 1 <= k <= last), default=None)
 
     @property
     def stored_affine(self) -> np.ndarray:
@@ -159,17 +172,18 @@ class Scan:
         voxel = self.voxel_on(self._nearest_slice(point), point)
         return 0 <= voxel.row < self.shape[0] and 0 <= voxel.column < self.shape[1]
 
+    @cached_property
+    def _usual(self) -> np.ndarray:
+        """The step that is expected above each slice. A thicker part of the scan is no gap."""
+        steps = np.pad(np.diff(self.heights), 1, mode="edge")
+        return np.maximum(np.median(steps[1:-1]), np.min([steps[:-2], steps[1:-1], steps[2:]], 0))
+
     def _gap_around(self, height: float) -> tuple[float, float] | None:
-        heights = self.heights
-        above = int(np.searchsorted(heights, height))
-        if not 0 < above < len(heights):
+        below = int(np.searchsorted(self.heights, height)) - 1
+        if below not in self.gaps:
             return None
-        gaps = np.diff(heights)
-        # A thicker part of the scan isn't a gap: compare with the neighbours as well as the median.
-        usual = max(np.median(gaps), gaps[max(above - 2, 0) : above + 1].min())
-        low, high = heights[above - 1], heights[above]
-        is_gap = high - low > _MISSING_FROM * usual and min(height - low, high - height) > usual / 2
-        return (low, high) if is_gap else None
+        low, high = self.heights[below : below + 2]
+        return (low, high) if min(height - low, high - height) > self._usual[below] / 2 else None
 
     def _outside_message(self, point: np.ndarray) -> str:
         ends = [(0, side - 1) for side in (len(self.origins), *self.shape)]
@@ -189,15 +203,18 @@ def format_point(point: np.ndarray) -> str:
     return f"({', '.join(f'{round(value, 1) + 0:g}' for value in point)})"
 
 
-def read_scan(path: "PathLike | sitk.Image", series: str | None = None) -> Scan:
+def read_scan(
+    path: "PathLike | sitk.Image", series: str | None = None, spacing: StatedSpacing = None
+) -> Scan:
     """Read DICOM, a NIfTI, NRRD or MHD file, or a SimpleITK image.
 
-    `series` is a DICOM series' UID or number, followed by `:2` for its second pass.
+    `series` is a DICOM series' UID or number, followed by `:2` for its second pass. `spacing`
+    is the voxel size of a volume whose header is blank.
     """
     if not isinstance(path, str | os.PathLike):
         if not hasattr(path, "GetDirection"):
             raise InputError(f"A scan is a path or a SimpleITK image, not {type(path).__name__}.")
-        return _scan_of_volume(header_of_image(path, IN_MEMORY))
+        return _scan_of_volume(header_of_image(path, IN_MEMORY).with_spacing(spacing))
     path = Path(path).expanduser()
     is_volume = volume_suffix(path) or volume_format(path)
     if path.is_dir() or (not is_volume and is_dicom(path)):
@@ -209,13 +226,13 @@ def read_scan(path: "PathLike | sitk.Image", series: str | None = None) -> Scan:
         raise InputError(
             f"{path} is not a NIfTI, NRRD or MHD file. {archive_advice([path]) or fix}"
         )
-    return _scan_of_volume(open_volume(path))
+    return _scan_of_volume(open_volume(path).with_spacing(spacing))
 
 
-def is_ct_file(path: Path) -> bool:
+def is_ct_file(path: Path, spacing: StatedSpacing = None) -> bool:
     """Tells a scan from a mask of the same name, as LUNA16 has them."""
     try:
-        read_scan(path)
+        read_scan(path, spacing=spacing)
     except InputError:
         return False
     return True
@@ -223,7 +240,9 @@ def is_ct_file(path: Path) -> bool:
 
 def scan_of_series(series: Series, source: Path, pass_number: int = 1) -> Scan:
     """An axial series is read a slice at a time, as slices are asked for."""
+    skipped = _skipped_notes(series)
     series, notes = one_pass(series, pass_number, source)
+    notes = (*skipped, *notes)
     grid, slices = series.grid, series.slices
     size = (grid.columns, grid.rows, len(slices))
     check_size(source, size)
@@ -241,12 +260,15 @@ def scan_of_series(series: Series, source: Path, pass_number: int = 1) -> Scan:
             raise InputError(f"{source} is not axial. {uneven} Restore them, or give axial slices.")
         if len(slices) > 1:  # their stack may lean
             affine[:3, 2] = (origins[-1] - origins[0]) / (len(slices) - 1)
-        stack = VolumeHeader(source, size, affine, lambda: np.stack([s.read() for s in slices]))
+        plane = np.dtype((np.float32, size[1::-1]))
+        planes = (one.read() for one in slices)
+        stack = VolumeHeader(source, size, affine, lambda: np.fromiter(planes, plane, len(slices)))
         return replace(_scan_of_volume(stack), notes=notes, series=series)
 
     blank, upright = to_lps(np.broadcast_to(0, (1, grid.rows, grid.columns)), affine)
     order = slice(None, None, 1 if grid.axes[2, 2] > 0 else -1)
-    read = lru_cache(_SLICES_KEPT)(lambda k: to_lps(slices[order][k].read()[None], affine)[0][0])
+    upward, kept = slices[order], min(_SLICES_KEPT, _PIXELS_KEPT // (grid.rows * grid.columns))
+    read = lru_cache(kept)(lambda k: to_lps(upward[k].read()[None], affine)[0][0])
     check_hounsfield(read(len(slices) // 2), source)
     shifted = origins[order] + upright[:3, 3] - origins[0]
     stored = (affine[:3, :3], origins, size)
@@ -262,15 +284,16 @@ def _read_dicom(path: Path, wanted: str) -> Scan:
     series = _choose_series(folder, name or None, path)
     if path.is_file() and series.slices[0].frame is None:
         raise InputError(f"{path} is one slice. Give the folder of its scan.")
-    scan = scan_of_series(series, path, int(number or 1))
-    return replace(scan, notes=(*_skipped_notes(folder), *scan.notes))
+    return scan_of_series(series, path, int(number or 1))
 
 
-def _skipped_notes(folder: DicomFolder) -> list[str]:
-    notes = [f"Skipped {file.name}: {cause}." for file, cause in folder.skipped.items()]
-    rest = len(notes) - _SKIPS_NAMED
-    more = f"Skipped {rest} more files: `xcaps check` lists them."
-    return [*notes[:_SKIPS_NAMED], more] if rest > 1 else notes
+def _skipped_notes(series: Series) -> list[str]:
+    """Notes reach pages, and a file's name may be a patient's."""
+    if not series.skipped:
+        return []
+    causes = "; ".join(cause for cause, _ in Counter(series.skipped).most_common(_CAUSES_NAMED))
+    files = "A file was" if len(series.skipped) == 1 else f"{len(series.skipped)} files were"
+    return [f"{files} skipped in the scan's folder ({causes}). `xcaps check` gives the names."]
 
 
 def _scan_of_volume(header: VolumeHeader) -> Scan:
@@ -280,7 +303,8 @@ def _scan_of_volume(header: VolumeHeader) -> Scan:
     voxels, affine = to_lps(stored, header.affine)
     placed = (voxels.shape[1:], affine[:3, :3], _origins(affine, len(voxels)))
     as_stored = (header.affine[:3, :3], _origins(header.affine, len(stored)), header.size)
-    return Scan(header.path, voxels.__getitem__, *placed, *as_stored, header.notes)
+    known = (header.notes, None, header.has_directions, header.stated)
+    return Scan(header.path, voxels.__getitem__, *placed, *as_stored, *known)
 
 
 def _origins(affine: np.ndarray, count: int) -> np.ndarray:

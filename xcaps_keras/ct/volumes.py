@@ -1,5 +1,6 @@
 """CT image files in one orientation and one unit, whatever they were saved in."""
 
+import math
 from itertools import permutations
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -9,6 +10,7 @@ import numpy as np
 from xcaps_keras.core.errors import InputError
 from xcaps_keras.core.folders import check_name, files_under
 from xcaps_keras.core.schema import AIR_HU, DENSEST_HU
+from xcaps_keras.ct.checksums import check_packed_voxels
 from xcaps_keras.ct.nifti import NIFTI_SUFFIXES, is_nifti, open_nifti
 from xcaps_keras.ct.volume_header import VolumeHeader, checked_size, damaged
 from xcaps_keras.ct.volume_header import check_size as check_size
@@ -64,6 +66,7 @@ def open_volume(path: Path) -> VolumeHeader:
     size = checked_size(path, reader.GetSize(), reader.GetNumberOfComponents())
 
     def load() -> np.ndarray:
+        check_packed_voxels(path, math.prod(size))
         try:
             return _itk_voxels(reader.Execute(), size, path)
         except RuntimeError as error:
