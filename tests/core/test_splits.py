@@ -1,13 +1,21 @@
 """A user's `split` column, in place of the folds."""
 
+from functools import partial
+
+import numpy as np
 import pandas as pd
 import pytest
 
 from tests.core.training.tiny_models import SETTINGS, write_data
 from tests.studies import open_study
 from xcaps_keras.core.errors import InputError
+from xcaps_keras.core.files import write_json
+from xcaps_keras.core.leaks import pixel_key, refuse_leaks
+from xcaps_keras.core.runs import SUMMARY_FILE, DataRecord, RunConfig
 from xcaps_keras.core.settings import TrainingSettings
 from xcaps_keras.core.splits import make_splits
+from xcaps_keras.core.training.run_setup import set_up_run
+from xcaps_keras.nodules.settings import NoduleSettings
 
 IDS = [f"{number:02}" for number in range(40)]
 PATIENTS = pd.Series([f"P{number // 2}" for number in range(40)], IDS)
@@ -39,9 +47,68 @@ def test_a_column_that_holds_nothing_out_leaves_the_folds():
     assert sorted(case for split in splits(train=40).values() for case in split.test) == IDS
 
 
-def test_a_patient_on_two_sides_is_named(caplog):
-    assert splits(train=31, validation=5, test=4)[0].train == IDS[:31]
-    assert "1 of 20 patients on two sides, such as P15" in caplog.text
+def test_a_patient_on_two_sides_is_refused_by_case():
+    with pytest.raises(InputError, match=r"(?s)1 of the held.*31 \(validation\) and 30 \(train"):
+        splits(train=31, validation=5, test=4)
+
+
+def test_a_copy_of_a_training_image_in_the_test_part_is_refused():
+    keys = pd.Series([*IDS[:37], "", "", IDS[3]], IDS)
+    given = pd.Series(["train"] * 30 + ["test"] * 10, IDS)
+    with pytest.raises(InputError, match=r"(?s)1 of .*very pixels.*39 \(test\) and 03 \(train\)"):
+        make_splits(PATIENTS, pd.Series(0, IDS), TrainingSettings(), given=given, keys=keys)
+
+
+def test_folds_keep_together_the_patients_who_share_an_image():
+    def folds(keys):
+        return make_splits(PATIENTS, pd.Series(0, IDS), TrainingSettings(), keys=keys)
+
+    assert folds(pd.Series(IDS, IDS)) == folds(pd.Series("", IDS)) == folds(None)
+    keys = pd.Series(IDS, IDS).replace({"10": "00", "20": "11", "39": "38"})
+    for split in folds(keys).values():
+        assert any({"00", "01", "10", "11", "20", "21"} <= set(ids) for _, ids in split)
+    with pytest.raises(InputError, match="very pixels"):
+        refuse_leaks(folds(None).values(), PATIENTS, keys, "")
+
+
+def test_an_image_is_known_by_its_pixels_in_any_type_and_scale():
+    image = np.random.default_rng(0).integers(0, 256, (600, 500), np.uint8)
+    assert pixel_key(image) == pixel_key(image / 255) == pixel_key(image.astype("i2") * 4 - 1000)
+    assert pixel_key(image) != pixel_key(image[::-1])
+    assert pixel_key(image * 0) == ""
+
+
+def test_very_many_patients_are_dealt_into_even_and_stratified_folds():
+    random = np.random.default_rng(0)
+    ids = pd.Index(np.arange(20_000).astype(str))
+    patients = pd.Series(random.integers(0, 8_000, len(ids)).astype(str), ids)
+    strata = pd.Series(random.choice(3, len(ids), p=[0.89, 0.1, 0.01]), ids)
+    folds = make_splits(patients, strata, TrainingSettings())
+    assert folds == make_splits(patients[::-1], strata[::-1], TrainingSettings())
+    refuse_leaks(folds.values(), patients, None, "")
+    assert sorted(case for split in folds.values() for case in split.test) == sorted(ids)
+    for split in folds.values():
+        assert len(split.validation) == pytest.approx(1600, rel=0.03)
+        counts = strata[split.test].value_counts()
+        np.testing.assert_allclose(counts, strata.value_counts() / 5, rtol=0.1)
+
+
+def test_a_begun_run_is_not_resumed_under_another_split_column(tmp_path):
+    data = DataRecord(source="table", kind="nodule-table", fingerprint="")
+    settings = NoduleSettings().model_dump(mode="json")
+    config = RunConfig(
+        task="nodules", model="xcaps", preset="tuned", settings=settings, data=data, versions={}
+    )
+    run = set_up_run(tmp_path, config, lambda: splits(train=30, test=10))
+    write_json(run.fold_folder(0) / SUMMARY_FILE, {})
+    assert set_up_run(tmp_path, config, lambda: splits(train=30, test=10)).splits == run.splits
+    for counts in (
+        {"train": 28, "test": 12},
+        {"train": 26, "validation": 4, "test": 10},
+        {"train": 40},
+    ):
+        with pytest.raises(InputError, match="another `split` column"):
+            set_up_run(tmp_path, config, partial(splits, **counts))
 
 
 def test_nothing_to_train_on_is_refused():

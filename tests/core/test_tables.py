@@ -55,6 +55,24 @@ def test_rows_are_indexed_by_their_line_in_the_file(saved):
     assert frame.index.tolist() == [4, 7]
 
 
+@pytest.mark.parametrize("separator", [",", ";", ", "])
+@pytest.mark.parametrize("closed_on", [None, 4, 9])
+@pytest.mark.parametrize("row", ['3|1|"5 mm', '3|"1|note', '"3|1|note'])
+def test_a_stray_quote_never_swallows_rows(saved, row, closed_on, separator):
+    rows = ["a|b|c", *(f"{number}|1|note" for number in range(10))]
+    rows[3] = row
+    if closed_on:
+        rows[closed_on] = row
+    with pytest.raises(InputError, match="on line 4 that is not closed"):
+        read_table(saved("\n".join(rows).replace("|", separator)), ["a"])
+
+
+@pytest.mark.parametrize("note", ["two\nlines", "x\n\nsolid, round, calcified\n", 'a ""5"" b'])
+def test_quoted_text_of_several_lines_is_one_cell(saved, note):
+    frame = read_table(saved(f'a,b,c\n1,2,"{note}"\n3,"4" ,5" nodule'), ["a"])
+    assert frame["c"].tolist() == [note.strip().replace('""', '"'), '5" nodule']
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [

@@ -193,20 +193,53 @@ def test_an_unclear_outcome_is_refused_by_row(tmp_path, row, message):
         table_in(tmp_path, ["a,one.nii,benign", row], "nodule,image,outcome")
 
 
-def test_a_rated_table_opens_whole_whatever_its_outcomes_and_split_hold(tmp_path):
-    extra = ["malignant,1", ",1", ",1", "lost to follow-up,2"]
-    rows = [f"{row},{cells}" for row, cells in zip(ROWS, extra, strict=True)]
-    table = table_in(tmp_path, rows, f"{HEADER},outcome,split")
+def with_columns(folder, names, cells):
+    rows = [f"{row},{more}" for row, more in zip(ROWS, cells, strict=True)]
+    return table_in(folder, rows, f"{HEADER},{names}")
+
+
+def test_outcomes_and_a_split_leave_a_rated_tables_fingerprint_alone(tmp_path):
+    table = with_columns(tmp_path, "outcome,Split", ["malignant,Train", ",", "NA,train", ",VAL"])
     np.testing.assert_array_equal(table.nodules["outcome"], [1, np.nan])
-    assert "split" not in table.nodules
-    assert "split column is ignored" in table.notes[0] and "line 5" in table.notes[1]
+    assert table.nodules["split"].tolist() == ["train", "validation"]
     assert table.fingerprint() == table_in(tmp_path).fingerprint()
 
 
-def test_a_split_column_is_read_in_any_usual_spelling(tmp_path):
-    rows = ["a,P1,one.nii,1,Train", "b,P2,one.nii,0,val", "c,P1,two.nii,0,TEST"]
-    table = table_in(tmp_path, rows, "nodule,patient,image,outcome,Split")
-    assert table.nodules["split"].tolist() == ["train", "validation", "test"]
+@pytest.mark.parametrize(
+    "column, cells, message",
+    [
+        ("outcome", ["1", "", "", "adenocarcinoma"], "line 5: outcome is 'adenocarcinoma'"),
+        ("outcome", ["1", "0", "", "0"], "line 3: nodule '007' has outcome '0' here and '1'"),
+        ("split", ["train", "train", "train", "tset"], "line 5: split is 'tset'"),
+        ("split", ["train", "test", "train", "val"], "line 3: case '007' is in `test` here"),
+    ],
+)
+def test_a_slip_beside_ratings_is_refused_by_row(tmp_path, column, cells, message):
+    with pytest.raises(InputError, match=message):
+        with_columns(tmp_path, column, cells)
+
+
+@pytest.mark.parametrize("name", ["Patient", "patient_id", "MRN", "Patient Number", "PatientID"])
+def test_the_patient_is_read_under_any_usual_name_and_stays_on_one_side(tmp_path, name):
+    rated = table_in(tmp_path, header=HEADER.replace("patient", name))
+    assert rated.fingerprint() == table_in(tmp_path).fingerprint()
+    rows = ["a,P1,one.nii,1,train", "b,P2,one.nii,0,val", "c,P1,two.nii,0,test"]
+    table = table_in(tmp_path, rows, f"nodule,{name},image,outcome,note")
+    assert table.patients.tolist() == ["P1", "P2", "P1"]
+    with pytest.raises(InputError, match=r"line 4: patient 'P1' is in `test` .* on line 2"):
+        table_in(tmp_path, rows, f"nodule,{name},image,outcome,split")
+
+
+def test_a_patient_whose_zeros_a_spreadsheet_dropped_is_no_other_patient(tmp_path):
+    with pytest.raises(InputError, match="line 3: patient '7' is spelled '007'"):
+        table_in(tmp_path, ["a,007,one.nii,1", "b,7,two.nii,0"], "nodule,MRN,image,outcome")
+
+
+def test_a_nodule_is_known_by_its_pixels_in_another_format_and_orientation(real_data, tmp_path):
+    first, second = sorted((real_data / "lidc-nodules/images").iterdir())[:2]
+    copy = save(sitk.Flip(sitk.ReadImage(first), [True, False]), tmp_path / "copy.nrrd")
+    keys = table_of_patches(tmp_path, [first, copy, second, tmp_path / "absent.nii"]).pixel_keys
+    assert keys.iloc[0] == keys.iloc[1] != keys.iloc[2] != keys.iloc[3] == ""
 
 
 def test_a_stack_is_recentred_on_its_largest_slice(real_data):

@@ -22,6 +22,18 @@ def add_overwrite(parser: ArgumentParser) -> None:
     )
 
 
+def add_spacing(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--spacing",
+        metavar="MM",
+        help="the voxel size of files whose header gives none, such as 0.7,0.7,2.5",
+    )
+
+
+def add_finder(parser: ArgumentParser) -> None:
+    parser.add_argument("--finder", metavar="RUN", help="a finder run, in place of the shipped one")
+
+
 def add_training(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--preset",

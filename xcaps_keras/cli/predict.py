@@ -26,6 +26,8 @@ def add_arguments(parser: ArgumentParser) -> None:
         action="store_true",
         help="for radiographs, add each finding's threshold and call",
     )
+    options.add_spacing(parser)
+    options.add_finder(parser)
     options.add_overwrite(parser)
 
 
@@ -37,5 +39,7 @@ def run(arguments: Namespace) -> None:
         scans=arguments.scans,
         calls=arguments.calls,
         overwrite=arguments.overwrite,
+        spacing=arguments.spacing,
+        finder=arguments.finder,
     )
     print(arguments.out)

@@ -11,6 +11,7 @@ from tqdm import tqdm
 
 from xcaps_keras.core.errors import InputError
 from xcaps_keras.core.row_faults import FaultyRowsError, collecting
+from xcaps_keras.core.schema import SPLIT
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -56,7 +57,14 @@ class CheckReport:
         for part, count in parts.value_counts().items():
             self.counts[f"{part} part"] = int(count)
         sides = parts.groupby(patients).nunique()
-        self.note_each("Patients in more than one part of the split", [*sides.index[sides > 1]])
+        shared = [*sides.index[sides > 1]]
+        if shared and parts.name == SPLIT:
+            self.errors.append(
+                f"The {SPLIT} column puts {len(shared):,} patients in two parts, such as "
+                f"{', '.join(shared[:_EXAMPLES])}. Give all of a patient's rows one value."
+            )
+        else:
+            self.note_each("Patients of the test part whose other images are not used", shared)
 
     def read_rows(self, read: Callable[[], T]) -> T | None:
         """What `read` gives without the rows that it refuses, which become errors."""
@@ -81,7 +89,7 @@ class CheckReport:
             try:
                 return read(name)
             except InputError as error:
-                return InputError(str(error))  # without the traceback, which holds the pixels
+                return InputError(error.cause, file=error.file)  # a traceback holds the pixels
 
         results = {}
         with ThreadPoolExecutor(min(at_once, os.cpu_count() or 1)) as pool:

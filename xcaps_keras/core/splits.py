@@ -4,10 +4,12 @@ import logging
 import warnings
 from itertools import cycle
 
+import numpy as np
 import pandas as pd
 from sklearn.model_selection import StratifiedGroupKFold
 
 from xcaps_keras.core.errors import InputError
+from xcaps_keras.core.leaks import joined_by_copies, refuse_leaks
 from xcaps_keras.core.runs import Split
 from xcaps_keras.core.schema import FOLDS, SPLIT_PARTS
 from xcaps_keras.core.settings import TrainingSettings
@@ -15,7 +17,11 @@ from xcaps_keras.core.settings import TrainingSettings
 logger = logging.getLogger(__name__)
 
 _FEWEST_PATIENTS = 2 * FOLDS
-_PATIENTS_NAMED = 3
+_MOST_BALANCED = 5_000  # patients; balancing more takes minutes, and dealing does as well
+_MEND_THE_COLUMN = (
+    "Give all rows of one patient, and all copies of one image, the same `split`, or remove that "
+    "column to get five folds by patient."
+)
 
 
 def make_splits(
@@ -24,35 +30,42 @@ def make_splits(
     settings: TrainingSettings,
     fixed_test: pd.Series | None = None,
     given: pd.Series | None = None,
+    keys: pd.Series | None = None,
 ) -> dict[int, Split]:
     """Split the ids that index `patients` and `strata`. Their order makes no difference.
 
     Where a data set has its own test part, `fixed_test` marks it, and every fold shares it. The
     folds then differ in their validation parts, and no tested patient is trained on. A user's
-    `split` column, as `given`, takes the place of both.
+    `split` column, as `given`, takes the place of both. Patients who share one of the `keys`, from
+    `pixel_key`, stay together.
     """
-    samples = pd.DataFrame({"patient": patients, "stratum": strata.astype(int)}).sort_index()
+    joined = patients if keys is None else joined_by_copies(patients, keys)
+    samples = pd.DataFrame({"patient": joined, "stratum": strata.astype(int)}).sort_index()
     if given is not None and given.isin(SPLIT_PARTS[1:]).any():
+        parts = {part: list(given.index[given == part]) for part in SPLIT_PARTS}
+        refuse_leaks([Split(**parts)], patients, keys, _MEND_THE_COLUMN)
         return _as_given(samples, given[samples.index], settings)
     tests = []
     if fixed_test is not None and fixed_test.any():
         tests = [samples.index[fixed_test[samples.index]]] * FOLDS
-        samples = samples[~samples["patient"].isin(patients[fixed_test])]
+        samples = samples[~samples["patient"].isin(joined[fixed_test])]
     if (count := samples["patient"].nunique()) < _FEWEST_PATIENTS:
+        copies = "" if joined.equals(patients) else " Those who share an image count as one."
         raise InputError(
             f"The data has {count} patient{'s' * (count != 1)} to train on, and folds split by "
-            f"patient need at least {_FEWEST_PATIENTS}. Give more patients."
+            f"patient need at least {_FEWEST_PATIENTS}.{copies} Give more patients."
         )
     pieces = round(1 / settings.validation_share)
-    splits = {}
+    splits: dict[int, Split] = {}
     for fold, test in enumerate(tests or _partition(samples, FOLDS, settings.split_seed)):
         rest = samples.drop(test, errors="ignore")
-        candidates = _partition(rest, pieces, settings.split_seed)
+        if not (tests and fold):  # folds that share their test part share the rest too
+            candidates = _partition(rest, pieces, settings.split_seed)
         validation = candidates[fold % len(candidates)]
         splits[fold] = Split(
-            train=list(rest.index.difference(validation)),
-            validation=list(validation),
-            test=list(test),
+            train=rest.index.drop(validation).tolist(),
+            validation=validation.tolist(),
+            test=test.tolist(),
         )
     return splits
 
@@ -68,13 +81,6 @@ def _as_given(
         raise InputError(
             "The `split` column leaves too few patients to train on. Mark more rows `train`, or "
             "remove the column to split into folds."
-        )
-    sides = given.groupby(samples["patient"]).nunique()
-    if shared := [str(patient) for patient in sides.index[sides > 1]]:
-        logger.warning(
-            "The `split` column puts %d of %d patients on two sides, such as %s, so the figures "
-            "will be optimistic. Give all of a patient's rows one value.",
-            *(len(shared), len(sides), ", ".join(shared[:_PATIENTS_NAMED])),
         )
     validations = [validation]
     if not is_whole:
@@ -93,7 +99,9 @@ def _as_given(
 
 
 def _partition(samples: pd.DataFrame, pieces: int, seed: int) -> list[pd.Index]:
-    pieces = min(pieces, samples["patient"].nunique())
+    if (count := samples["patient"].nunique()) > _MOST_BALANCED:
+        return _dealt(samples, pieces, seed)
+    pieces = min(pieces, count)
     # A handful of samples can't be stratified, but can still be split by patient.
     strata = samples["stratum"] * (samples["stratum"].value_counts().max() >= pieces)
     splitter = StratifiedGroupKFold(pieces, shuffle=True, random_state=seed)
@@ -101,3 +109,12 @@ def _partition(samples: pd.DataFrame, pieces: int, seed: int) -> list[pd.Index]:
         warnings.filterwarnings("ignore", "The least populated class")
         parts = [part for _, part in splitter.split(samples, strata, samples["patient"])]
     return [samples.index[part] for part in parts if len(part)]
+
+
+def _dealt(samples: pd.DataFrame, pieces: int, seed: int) -> list[pd.Index]:
+    """Deal the patients out like cards, in order of their rarest stratum and of their size."""
+    commonness = samples["stratum"].map(samples["stratum"].value_counts())
+    patients = commonness.groupby(samples["patient"]).agg(["min", "size"])
+    order = patients.sample(frac=1, random_state=seed).sort_values(["min", "size"]).index
+    piece = samples["patient"].map(pd.Series(np.arange(len(order)) % pieces, order))
+    return [samples.index[piece == each] for each in range(pieces)]

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
@@ -26,6 +26,7 @@ from xcaps_keras.core.table_files import HEAD_LINES, check_table_size, heads_of,
 from xcaps_keras.core.table_files import TABLE_SUFFIXES as TABLE_SUFFIXES
 
 BLANKS = ("", "na", "n/a", "#n/a", "nan", "<na>", "null")  # in lower case
+_END = "end of the file"  # read last: a quote that is still open takes it in
 _SEPARATORS = ",;\t|"
 # A spreadsheet runs a cell that starts like this, unless an apostrophe comes first.
 _FORMULA = re.compile(r"(?!-\d+(\.\d+)?$)['\s]*[=+\-@]")
@@ -105,7 +106,7 @@ def read_table(
         raise InputError(f"{path} has the column {twice[0]} twice. Remove or rename one.")
     frame = pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="line"), names, dtype=str)
     frame = frame[[name for name in names if name]]
-    frame.attrs["separator"] = header.separator
+    frame.attrs |= {"separator": header.separator, "file": str(path)}
     return frame
 
 
@@ -242,15 +243,45 @@ def _records(path: Path, header: _Header, unnamed: bool) -> Iterator[tuple[int, 
     dropped = [] if unnamed else [at for at, name in enumerate(header.names) if not name]
     clean = cache(_clean)  # most cells repeat: sharing them keeps a large table quick and small
     with open_text(path, header.sheet) as text:
-        body = islice(text, header.line, None)
-        reader = csv.reader(body, delimiter=header.separator, skipinitialspace=True)
+        lines: list[str] = []  # those of the record being read
+
+        def body() -> Iterator[str]:
+            for each in chain(islice(text, header.line, None), [_END]):
+                lines.append(each)
+                yield each
+
+        reader = csv.reader(body(), delimiter=header.separator, skipinitialspace=True)
         line = header.line + 1
         try:
             for record in reader:
+                if len(lines) > 1 and (lines[-1] is _END or _are_rows(lines, header)):
+                    raise _open_quote(path, line)
                 for at in dropped:
                     record[at : at + 1] = [""] * (at < len(record))
-                if any(cells := list(map(clean, record))):
+                if lines[-1] is not _END and any(cells := list(map(clean, record))):
                     yield line, cells
-                line = header.line + reader.line_num + 1
-        except csv.Error as error:
-            raise InputError(f"{path}, line {line}: {error}. Close the open quote.") from error
+                line += len(lines)
+                lines.clear()
+        except csv.Error as error:  # the cell has grown past the reader's limit
+            raise _open_quote(path, line) from error
+
+
+def _are_rows(lines: list[str], header: _Header) -> bool:
+    """Whether the lines that quotes have joined are rows of their own, and not one cell's text."""
+    separator = header.separator
+    is_spaced = lines[0].count(f"{separator} ") == lines[0].count(separator)
+
+    def is_row(line: str) -> bool:
+        in_prose = 0 if is_spaced else line.count(f"{separator} ")
+        return line.count(separator) - in_prose >= len(header.names) - 1
+
+    swallowed = [is_row(line) for line in lines[1:] if line.strip()]
+    return is_row(lines[0]) and 2 * sum(swallowed) >= len(swallowed)
+
+
+def _open_quote(path: Path, line: int) -> InputError:
+    return InputError(
+        f'has a quote (") on line {line} that is not closed there, so the rows after it would be '
+        "lost. Remove the quote, or close it on that line.",
+        file=path,
+    )

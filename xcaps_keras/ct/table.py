@@ -10,9 +10,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from xcaps_keras.core.columns import check_filled, check_patient_spellings
+from xcaps_keras.core.columns import NO_PATIENTS, check_filled, patient_column, read_patients
 from xcaps_keras.core.errors import InputError
 from xcaps_keras.core.files import PathLike
+from xcaps_keras.core.leaks import pixel_key
 from xcaps_keras.core.row_faults import refuse_rows, refusing_together, sound_rows
 from xcaps_keras.core.schema import (
     ATTRIBUTE_SCALES,
@@ -25,11 +26,17 @@ from xcaps_keras.core.schema import (
     Scale,
 )
 from xcaps_keras.core.split_column import read_split
-from xcaps_keras.core.tables import BLANKS, has_columns, numbers, read_table, resolve_path
+from xcaps_keras.core.tables import (
+    BLANKS,
+    columns_of,
+    has_columns,
+    numbers,
+    read_table,
+    resolve_path,
+)
 from xcaps_keras.ct.outcome_column import (
     OUTCOME,
     blanks_note,
-    parse_outcomes,
     read_outcomes,
 )
 from xcaps_keras.ct.patches import Patch, read_patch
@@ -117,11 +124,25 @@ class NoduleTable:
             return self.draw(nodule)
         image, masks = self._files[nodule]
         mask_files = [Path(mask) if mask else None for mask in masks] if self.has_masks else None
-        patch = read_patch(Path(image), mask_files)
+        patch = self._read(nodule, mask_files)
         for note in set(patch.notes if warn else ()) - self._warned:
             self._warned.add(note)
             logger.warning("%s: %s `xcaps check` lists any others.", image, note)
         return patch
+
+    @cached_property
+    def pixel_keys(self) -> pd.Series:
+        """By nodule, the `pixel_key` of its middle slice; "" if there is none that can be read."""
+
+        def key(nodule: str) -> str:
+            try:
+                patch = self._read(nodule, None)
+            except InputError:
+                return ""
+            return pixel_key(patch.image[patch.middle])
+
+        ids = self.nodules.index
+        return pd.Series(list(map(key, ids)) if self.has_pixels else "", ids, str)
 
     def fingerprint(self) -> str:
         """A digest of the ids, scores and images, wherever they lie and in any row order."""
@@ -133,6 +154,9 @@ class NoduleTable:
             rows["image"] = self.readings["image"].map(digests)
         lines = rows.sort_index(axis="columns").to_csv(index=False).splitlines()
         return hashlib.sha256("\n".join(sorted(lines)).encode()).hexdigest()
+
+    def _read(self, nodule: str, masks: list[Path | None] | None) -> Patch:
+        return read_patch(Path(self._files[nodule][0]), masks)
 
     @cached_property
     def _files(self) -> dict[str, tuple[str, list[str]]]:
@@ -153,13 +177,16 @@ def read_nodule_table(
     source = Path(path).resolve()
     file = source / READINGS_FILE if source.is_dir() else Path(path).absolute()
     rated = labelled and not _has_outcomes_alone(file)
-    filled = ["nodule", "patient", "image", MALIGNANCY] if rated else ["nodule", "image"]
+    patient = patient_column(columns_of(file, ["nodule", "image"])) or "patient"
+    filled = ["nodule", patient, "image", MALIGNANCY] if rated else ["nodule", "image"]
     required = [*filled, *attributes] if rated else filled
     optional = [*_TEXT_COLUMNS, CALCIFICATION, OUTCOME, SPLIT, "format_version"]
     rows = read_table(file, required, [name for name in optional if name not in required])
     _check_version(rows, file)
-    for column in rows.filter([*filled, "patient"] if labelled else filled):
+    for column in filled:
         check_filled(numbers(rows, column, file) if column == MALIGNANCY else rows[column], file)
+    if labelled and (patients := read_patients(rows, file)) is not None:
+        rows["patient"] = patients
     rows = sound_rows(rows, file)
 
     readings = rows.reindex(columns=_TEXT_COLUMNS, fill_value="")
@@ -172,12 +199,10 @@ def read_nodule_table(
         return NoduleTable(str(source), sound_rows(readings, file))
 
     _check_readings_differ(readings, file)
-    if "patient" in rows:
-        check_patient_spellings(rows["patient"], file)
-        notes = []
-    else:
+    notes = []
+    if "patient" not in rows:
         readings["patient"] = readings.groupby("image")["nodule"].transform("first")
-        notes = ["There is no patient column, so each image counts as another patient."]
+        notes = [NO_PATIENTS]
     parts, split_notes = read_split(rows, readings["nodule"])
     if parts is not None:
         readings[SPLIT] = parts
@@ -193,7 +218,11 @@ def read_nodule_table(
     for column, scale in scales.items():
         readings[column] = _scores(rows, column, scale, file)
     if OUTCOME in rows and OUTCOME not in attributes:
-        notes += _add_outcomes_to_ratings(readings, rows)
+        outcomes = _outcomes(readings, rows, file, needed=False)
+        if (known := outcomes.groupby(readings["nodule"]).first().notna()).any():
+            readings[OUTCOME] = outcomes
+            if not known.all():
+                notes.append(f"{(~known).sum():,} of {len(known):,} nodules have no {OUTCOME}.")
     readings = sound_rows(readings, file)
     return NoduleTable(str(source), readings, tuple(attributes), remarks=tuple(notes))
 
@@ -223,35 +252,13 @@ def _has_outcomes_alone(file: Path) -> bool:
     )  # a template, unfilled
 
 
-def _outcomes(readings: pd.DataFrame, rows: pd.DataFrame, file: Path) -> pd.Series:
+def _outcomes(
+    readings: pd.DataFrame, rows: pd.DataFrame, file: Path, needed: bool = True
+) -> pd.Series:
     """One of a nodule's rows is enough to give its outcome."""
-    given = readings.assign(**{OUTCOME: read_outcomes(rows, file)})
+    given = readings.assign(**{OUTCOME: read_outcomes(rows, file, needed=needed)})
     _check_one_per_nodule(given.dropna(subset=OUTCOME), rows, OUTCOME, file)
     return given.groupby("nodule")[OUTCOME].transform("first")
-
-
-def _add_outcomes_to_ratings(readings: pd.DataFrame, rows: pd.DataFrame) -> list[str]:
-    """Returns notes, and refuses nothing: a rated table could always have any column so named."""
-    outcomes, unknown = parse_outcomes(rows[OUTCOME])
-    by_nodule = outcomes.groupby(readings["nodule"])
-    unclear = unknown | (by_nodule.transform("nunique") > 1)
-    outcomes = by_nodule.transform("first").mask(
-        unclear.groupby(readings["nodule"]).transform("any")
-    )
-    notes = []
-    if unclear.any():
-        line = unclear.idxmax()
-        notes.append(
-            f"{OUTCOME} is neither benign nor malignant, or differs within a nodule, in "
-            f"{unclear.sum():,} rows, first on line {line} ({rows.at[line, OUTCOME]!r}). Those "
-            "nodules count as having none."
-        )
-    if outcomes.notna().any():
-        readings[OUTCOME] = outcomes
-        known = outcomes.groupby(readings["nodule"]).first().notna()
-        if not known.all():
-            notes.append(f"{(~known).sum():,} of {len(known):,} nodules have no {OUTCOME}.")
-    return notes
 
 
 def _check_version(rows: pd.DataFrame, file: Path) -> None:

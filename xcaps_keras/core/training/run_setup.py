@@ -29,19 +29,21 @@ def set_up_run(folder: Path, config: RunConfig, make_splits: Callable[[], dict[i
     """Create the run, or join one with the same data and settings. Processes may race here."""
     if folder.exists() and not _may_hold_run(folder):
         raise InputError(f"{folder} exists and is no run. Give --out a new or empty folder.")
+    splits = make_splits()  # first: it refuses a leak, also where a begun run is joined
     with FileLock(folder / LOCK_FILE):
         if (folder / CONFIG_FILE).exists():
             run = Run.open(folder)
             differences = _differences(run, config)
+            if not differences and _fixed_parts(run.splits) != _fixed_parts(splits):
+                differences = ["another `split` column"]
             if not differences:
                 return run
             if _has_begun(run):
                 raise InputError(
                     f"{folder} already holds a run, with {'; '.join(differences)}. Repeat that "
-                    "run's command to go on with it, or choose another --out."
+                    "run's command to go on with it, or choose another --out to train anew."
                 )
-        splits = {fold: split.model_dump() for fold, split in make_splits().items()}
-        write_json(folder / SPLITS_FILE, splits)
+        write_json(folder / SPLITS_FILE, {fold: dict(split) for fold, split in splits.items()})
         write_json(folder / CONFIG_FILE, config.model_dump(mode="json"))
     return Run.open(folder)
 
@@ -92,6 +94,17 @@ def _differences(run: Run, wanted: RunConfig) -> list[str]:
         for key, value in described(wanted).items()
         if stored.get(key) != value
     ][:5]
+
+
+def _fixed_parts(splits: dict[int, Split]) -> list[set[str]]:
+    """The cases that every fold tests, and those that every fold validates on.
+
+    These are the user's choice. Folds that we make may differ with scikit-learn's version.
+    """
+    held_out = zip(
+        *((set(each.test), set(each.validation)) for each in splits.values()), strict=True
+    )
+    return [set.intersection(*part) for part in held_out]
 
 
 def _has_begun(run: Run) -> bool:

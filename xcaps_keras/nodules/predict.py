@@ -1,3 +1,0 @@
-"""Until the registry names `review.predict`."""
-
-from xcaps_keras.review.predict import predict_nodules as predict_nodules
