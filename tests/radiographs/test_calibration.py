@@ -2,10 +2,9 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.special import expit, logit
 
 from xcaps_keras.radiographs.settings import RadiographSettings
-from xcaps_keras.radiographs.train.calibration import calibrate, choose_threshold, fit_platt
+from xcaps_keras.radiographs.train.calibration import calibrate, choose_threshold
 from xcaps_keras.radiographs.wording import few_positives_warning
 
 cases = st.lists(st.tuples(st.booleans(), st.integers(1, 19)), max_size=30).map(
@@ -15,20 +14,6 @@ cases = st.lists(st.tuples(st.booleans(), st.integers(1, 19)), max_size=30).map(
 
 def rates(truth, scores, cut):
     return (scores[truth == 1] >= cut).mean(), (scores[truth == 0] < cut).mean()
-
-
-def test_platt_scaling_recovers_the_true_line():
-    random = np.random.default_rng(0)
-    scores = expit(random.normal(size=20_000))
-    truth = random.random(len(scores)) < expit(2 * logit(scores) - 1)
-    assert fit_platt(truth, scores) == pytest.approx((2, -1), abs=0.06)
-
-
-@given(cases)
-def test_platt_scaling_never_reverses_the_order(case):
-    slope, intercept = fit_platt(*case)
-    assert 0 < slope < 20
-    assert np.isfinite(intercept)
 
 
 @given(cases, st.sampled_from([0.5, 0.8, 0.95, 1.0]))

@@ -3,7 +3,7 @@ import pytest
 import tensorflow as tf
 from scipy import ndimage
 
-from xcaps_keras.ops.attention import crop, enclosing_boxes, paste, scale_maps
+from xcaps_keras.ops.attention import crop, enclosing_boxes, gliding_boxes, paste, scale_maps
 from xcaps_keras.ops.regions import find_regions, finish_maps
 from xcaps_keras.radiographs.train.box_supervision import box_loss
 from xcaps_keras.radiographs.train.peekaboo import choose_maps, hide_and_seek
@@ -81,3 +81,13 @@ def test_the_box_loss_is_zero_on_the_box_and_without_one():
     maps = np.ones((3, 1, 2, 2), "float32")
     maps[0, 0] = cover[0, ..., 0]
     np.testing.assert_allclose(box_loss(cover, maps), [0, np.log(4), 0], atol=1e-5)
+
+
+@pytest.mark.parametrize("level", [0.5, 1.0])
+def test_a_crop_glides_as_a_far_cell_passes_the_level(level):
+    maps = np.zeros((101, 8, 8), "float32")
+    maps[:, 1:3, 1:3], maps[:, 7, 6] = 1, np.linspace(0, 1, 101)
+    boxes = np.asarray(gliding_boxes(maps, level, 0.2))
+    np.testing.assert_allclose(8 * boxes[[0, -1]], [[1, 1, 3, 3], [1, 1, 8, 7]], atol=1e-5)
+    assert np.abs(np.diff(boxes, axis=0)).max() < 0.04
+    assert np.abs(np.diff(enclosing_boxes(maps >= level), axis=0)).max() > 0.6

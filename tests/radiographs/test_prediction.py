@@ -21,7 +21,7 @@ from xcaps_keras.api.train import train
 from xcaps_keras.core.errors import InputError
 from xcaps_keras.core.runs import Run
 from xcaps_keras.radiographs.data.images import read_radiograph
-from xcaps_keras.radiographs.data.pipeline import prepare_images
+from xcaps_keras.radiographs.data.preparation import prepare
 from xcaps_keras.radiographs.explain.explanation import explain_radiograph
 from xcaps_keras.radiographs.model.graph import RadiographGraph
 from xcaps_keras.radiographs.model.network import Network, build_radiograph_model
@@ -49,6 +49,10 @@ def network(run):
 @pytest.fixture(scope="module")
 def images(table):
     return [read_radiograph(path) for path in table.images["path"].iloc[:4]]
+
+
+def prepare_images(images, size):
+    return tf.constant(np.stack([prepare(image, size, False).image for image in images]))
 
 
 def look(networks, settings, images, **changes):
@@ -128,7 +132,7 @@ def test_distillation_follows_the_papers_equation(model, network, images):
         return capsules, (total**2 / (1 + total**2))[None]
 
     scene = parts.head_input(parts.features(prepare_images(images[3][None], 32)))[0].numpy()
-    outputs = look([network], settings, images[3:])
+    outputs = look([network], settings, images[3:], crop_softness=0)
     for finding in range(count):
         expected = literal.distil(look_in_numpy, scene, finding, settings.crop_threshold)
         found = [outputs[name][0, finding] for name in ("coarse", "fine", "probabilities")]

@@ -8,6 +8,8 @@ import tensorflow as tf
 
 from xcaps_keras.core.errors import InputError
 from xcaps_keras.core.policy import precision_policy
+from xcaps_keras.core.settings import TrainingSettings
+from xcaps_keras.core.training.batches import batches
 from xcaps_keras.sources import open_radiographs
 
 
@@ -58,6 +60,8 @@ def test_weights_are_identical_with_the_boxes_removed(make_task, first_batch, bo
         {"peekaboo_on": "image"},
         {"hide_and_seek": 0.5},
         {"flip": False},
+        {"altered_copies": True},
+        {"crop_softness": 0},
         {"dropout": 0},
         {"supervised_boxes": 8},
     ],
@@ -102,12 +106,22 @@ def test_the_cache_changes_nothing_and_is_filled_once(
     np.testing.assert_array_equal(
         descend(make_task(cache_features=True), first_batch), usual_weights
     )
-    files = {file: file.stat().st_mtime_ns for file in tmp_path.glob("kept/**/*.npy")}
-    assert len(files) == 2 * 20
+    files = set(tmp_path.glob("kept/features/*/*/*"))
+    assert len(files) == 2 * 16 + 4
     make_task("cnn", cache_features=True)
-    assert {file: file.stat().st_mtime_ns for file in tmp_path.glob("kept/**/*.npy")} == files
+    assert set(tmp_path.glob("kept/features/*/*/*")) == files
     make_task(cache_features=True, image_size=40)
-    assert len(list(tmp_path.glob("kept/**/*.npy"))) == 2 * len(files)
+    assert len(list(tmp_path.glob("kept/features/*/*/*"))) == 2 * len(files)
+
+
+def test_a_large_table_fills_the_cache_as_it_trains(make_task, monkeypatch, tmp_path):
+    monkeypatch.setattr("xcaps_keras.radiographs.train.inputs.MOST_READ_AHEAD", 10)
+    task = make_task(cache_features=True, standardise=False)
+    assert not list(tmp_path.glob("kept/features/*/*/*"))
+    settings = TrainingSettings(batch_size=8)
+    epoch = list(batches(task, "train", settings, tf.distribute.InputContext()).take(2))
+    assert all(np.any(batch["features"]) for batch in epoch)
+    assert len(list(tmp_path.glob("kept/features/*/*/*"))) >= 16
 
 
 def test_a_cache_that_cannot_be_written_names_the_fix(make_task, tmp_path):
@@ -145,7 +159,7 @@ def test_features_are_standardised_on_the_training_part(make_task, first_batch):
 
 def test_supervised_boxes_reach_that_many_images_and_flip_with_them(make_task, first_batch, boxed):
     batch = first_batch(make_task(table=boxed, supervised_boxes=6), 16)
-    cover, mirrored = batch["box_cover"].numpy(), batch["flip_draws"][:, 0].numpy() < 0.5
+    cover, mirrored = batch["box_cover"].numpy(), batch["view_draws"][:, 0].numpy() < 0.5
     supervised = cover.any(axis=(1, 2, 3))
     assert supervised.sum() == 6
     assert set(mirrored[supervised]) == {True, False}

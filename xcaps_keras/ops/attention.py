@@ -4,6 +4,7 @@ Maps are [n, h, w], and images [n, h, w, channels], of pixels or of features. A 
 (top, left, bottom, right), as shares of the image's height and width.
 """
 
+import numpy as np
 from keras import ops
 
 from xcaps_keras.ops.squash import Tensor
@@ -25,6 +26,19 @@ def enclosing_boxes(masks: Tensor) -> Tensor:
     """The smallest box [n, 4] around each mask's true cells; all zeros around none."""
     top, bottom = _extent(ops.any(masks, axis=2))
     left, right = _extent(ops.any(masks, axis=1))
+    return ops.stack([top, left, bottom, right], axis=-1)
+
+
+def gliding_boxes(maps: Tensor, level: float, softness: float) -> Tensor:
+    """Boxes around where `maps` in 0..1 reach `level`, which move smoothly with the maps.
+
+    A row or column within `softness / 2` of the level counts in part. Under a plain threshold, a
+    far cell that just reaches it would move an edge all the way there.
+    """
+    high = min(level + softness / 2, 1.0)
+    counted = ops.clip((maps - high) / softness + 1, 0.0, 1.0)
+    top, bottom = _extent(ops.max(counted, axis=2))
+    left, right = _extent(ops.max(counted, axis=1))
     return ops.stack([top, left, bottom, right], axis=-1)
 
 
@@ -60,11 +74,11 @@ def _centres(size: int) -> Tensor:
 
 
 def _extent(filled: Tensor) -> tuple[Tensor, Tensor]:
+    """Where `filled` [n, size], in 0..1, starts and ends: the mean over all levels to cut it at."""
     size = filled.shape[-1]
-    cells = ops.arange(size, dtype="float32")
-    end = ops.max(ops.where(filled, cells + 1, 0.0), axis=-1)
-    start = ops.min(ops.where(filled, cells, end[:, None]), axis=-1)
-    return start / size, end / size
+    filled, up_to = ops.cast(filled, "float32")[:, None], np.tri(size, dtype="float32")
+    after_start, before_end = (ops.sum(ops.max(filled * x, -1), -1) for x in (up_to, up_to.T))
+    return ops.minimum(size - after_start, before_end) / size, before_end / size
 
 
 def _interpolation(start: Tensor, end: Tensor, source: int, target: int) -> Tensor:

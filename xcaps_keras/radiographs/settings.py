@@ -53,6 +53,10 @@ class RadiographSettings(TrainingSettings):
     )
     neighbourhood: int = Field(1, ge=1, description="Side, in cells, of a moving mean on the grid")
     flip: bool = Field(False, description="Mirror half of the training images")
+    altered_copies: bool = Field(
+        False,
+        description="Also train on a copy of each image with other contrast, sharpness and framing",
+    )
     dropout: float = Field(0.0, ge=0, lt=1, description="Share of feature channels left out")
 
     # Capsules
@@ -80,6 +84,9 @@ class RadiographSettings(TrainingSettings):
     drop: bool = Field(True, description="Also train with that region blanked")
     distillation: bool = Field(True, description="Predict again on each finding's region")
     crop_threshold: float = Field(0.5, gt=0, le=1, description="Map level that a crop encloses")
+    crop_softness: float = Field(
+        0.0, ge=0, le=1, description="Range of map levels over which a crop's edge glides; 0 jumps"
+    )
     drop_threshold: float = Field(0.3, gt=0, le=1, description="Map level that a drop blanks")
     peekaboo_on: Literal["image", "features"] = Field(
         "image", description="What is cropped, dropped and hidden; `features` saves backbone passes"
@@ -149,6 +156,8 @@ class RadiographSettings(TrainingSettings):
     def _prior_has_brightness(self) -> Self:
         if self.position_prior and not self.brightness:
             raise ValueError("position_prior is learned from brightness: set both or neither")
+        if self.altered_copies and self.supervised_boxes:
+            raise ValueError("altered_copies moves what supervised_boxes marks: set one of them")
         return self
 
     @property

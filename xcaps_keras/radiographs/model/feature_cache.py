@@ -1,151 +1,151 @@
 """A frozen backbone's features, computed once and kept on disk for every fold and run."""
 
 import hashlib
-import io
-import logging
 import math
+import os
+import threading
+import time
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cache, cached_property
 from pathlib import Path
 
 import numpy as np
-import tensorflow as tf
 
+from xcaps_keras.core import dicom_pixels
 from xcaps_keras.core.cache import cache_folder
 from xcaps_keras.core.errors import InputError
 from xcaps_keras.core.files import atomic
-from xcaps_keras.radiographs.data.pipeline import image_batches
-from xcaps_keras.radiographs.model.cache_room import (
-    GIB,
-    LIMIT_VARIABLE,
-    claim,
-    limit,
-    make_room,
-    mark_as_used,
-)
-from xcaps_keras.radiographs.model.network import Network
+from xcaps_keras.radiographs.data import images, preparation, views
+from xcaps_keras.radiographs.data.views import View, read_views
+from xcaps_keras.radiographs.settings import RadiographSettings
 
-logger = logging.getLogger(__name__)
-
-_VERSION = 2  # raise it when reading, preparing or a backbone's arithmetic changes
-_HALF_MAX = float(np.finfo(np.float16).max)
-_HEADER_BYTES, _CHECKSUM_BYTES = 128, 4
+GIB = 2**30
+LIMIT_VARIABLE = "XCAPS_CACHE_GIB"
+HALF_MAX = float(np.finfo(np.float16).max)
+_DEFAULT_GIB = 20
+_CHECKSUM_BYTES = 4
+_PROBE_FILE = "probe.npy"
+_SAME_ARITHMETIC = 1e-4  # float32 on two devices differs by less, and TF32 from it by more
+_READERS = (dicom_pixels, images, preparation, views)
 
 
-def frozen_features(network: Network, images: tf.Tensor) -> tf.Tensor:
-    """Features as the cache stores them, so that training is the same with it and without."""
-    return tf.cast(tf.clip_by_value(network.features(images), -_HALF_MAX, _HALF_MAX), tf.float16)
+def cache_limit() -> float:
+    """In bytes."""
+    text = os.environ.get(LIMIT_VARIABLE) or _DEFAULT_GIB
+    with suppress(ValueError):
+        if float(text) >= 0:
+            return float(text) * GIB
+    raise InputError(f"{LIMIT_VARIABLE} is {text!r}. Set it to a number of GiB, such as 50.")
 
 
 class FeatureCache:
-    """One file per image and view, named by the image's bytes, in a folder named by the backbone.
+    """One float16 file for each view of an image, named by the image's bytes.
 
-    Files are renamed into place, so processes may fill one cache at the same time. Each is a NumPy
-    file followed by its checksum.
+    A file that is missing, or fails its checksum, is computed when it is asked for. So processes
+    need no lock to share the cache, and any file may be dropped at any time.
     """
 
-    def __init__(self, network: Network, paths: Sequence[str]) -> None:
-        self._network, self._paths = network, paths
-        self._folder = cache_folder() / "features" / _backbone_key(network)
-        self._keys = [_file_key(path) for path in paths]
-        self._shape = (network.grid, network.grid, network.channels)
-        self._file_bytes = _HEADER_BYTES + 2 * math.prod(self._shape) + _CHECKSUM_BYTES
-
-    def holds(self, views: Sequence[bool]) -> bool:
-        """Whether every image is there, in each of `views`: as it is, or mirrored."""
-        return all(self._is_sound(index, views) for index in range(len(self._keys)))
-
-    def fill(self, views: Sequence[bool]) -> bool:
-        """Compute what is missing or damaged. False, with a warning, if it would not fit."""
+    def __init__(
+        self, backbone: Callable[[np.ndarray], np.ndarray], settings: RadiographSettings
+    ) -> None:
+        self._backbone, self._settings = backbone, settings
+        self._root, self._opened = cache_folder() / "features", time.time()
+        self._file_key, self._writing = cache(_file_key), threading.Lock()
+        self._room = cache_limit()
+        side = settings.source_size
+        probe = backbone(np.random.default_rng(0).uniform(-1, 1, (1, side, side, 1)).astype("f"))
+        self.shape: tuple[int, ...] = probe.shape[1:]
+        self.file_bytes = 2 * math.prod(self.shape) + _CHECKSUM_BYTES
         try:
-            claim(self._folder.parent)
-            missing = [i for i in range(len(self._keys)) if not self._is_sound(i, views, True)]
-            needed = len(missing) * len(views) * self._file_bytes
-            whole = len(self._keys) * len(views) * self._file_bytes
-            if whole > limit() or (missing and not make_room(self._folder.parent, needed)):
-                logger.warning(
-                    "The features need %.2f GiB, and the cache has no room for them within its "
-                    "limit of %.2f GiB. They are computed in every epoch, which is much slower. "
-                    "Set the environment variable %s higher to keep them.",
-                    *(whole / GIB, limit() / GIB, LIMIT_VARIABLE),
-                )
-                return False
-            if missing:
-                logger.info(
-                    "Keeping the features of %d images (%.2f GiB) in %s.",
-                    *(len(missing), needed / GIB, self._folder),
-                )
-                self._compute(missing, views)
+            self.folder = self._folder_of(probe[0, ::4, ::4])
         except OSError as error:
             raise InputError(
-                f"Features can't be kept in {self._folder}: {error.strerror}. Make room, point "
-                "XDG_CACHE_HOME at another folder, or pass --set cache_features=false."
+                f"Features can't be kept in {self._root}: {error.strerror}. Make room, point "
+                "XDG_CACHE_HOME at another folder, or train with --set cache_features=false."
             ) from error
-        return True
 
-    def load(self, indices: tf.Tensor, mirrored: tf.Tensor) -> tf.Tensor:
-        features = tf.numpy_function(
-            lambda *each: np.stack(list(map(self.read, *each))), [indices, mirrored], tf.float16
-        )
-        return tf.ensure_shape(features, (indices.shape[0], *self._shape))
+    def features(self, wanted: Sequence[View]) -> np.ndarray:
+        found = {view: self._read(view) for view in wanted}
+        if missing := [view for view, values in found.items() if values is None]:
+            computed = self._backbone(read_views(missing, self._settings))
+            for view, values in zip(missing, computed.clip(-HALF_MAX, HALF_MAX), strict=True):
+                found[view] = values.astype(np.float16)
+                self._write(view, values.astype(np.float16).tobytes())
+        return np.array([found[view] for view in wanted])
 
-    def read(self, index: int, mirrored: bool) -> np.ndarray:
-        content = self._file(index, mirrored).read_bytes()
-        values = np.frombuffer(content, np.float16, math.prod(self._shape), _HEADER_BYTES)
-        return values.reshape(self._shape)
+    def _folder_of(self, probe: np.ndarray) -> Path:
+        """Named by the code that reads an image. Other weights or other arithmetic show in what
+        the backbone makes of a fixed picture, which each folder holds."""
+        settings = self._settings
+        code = b"".join(Path(str(module.__file__)).read_bytes() for module in _READERS)
+        reading = _digest(code + bytes([settings.trim_borders]))
+        name = f"{settings.backbone}-{settings.source_size}-{reading[:12]}"
+        for file in sorted(self._root.glob(f"{name}-*/{_PROBE_FILE}")):
+            with suppress(ValueError, EOFError):  # of another shape, or damaged
+                away = np.linalg.norm(np.load(file).reshape(probe.shape) - probe)
+                if away <= _SAME_ARITHMETIC * np.linalg.norm(probe):
+                    return file.parent
+        folder = self._root / f"{name}-{_digest(probe.tobytes())[:8]}"
+        with atomic(folder / _PROBE_FILE) as scratch:
+            np.save(scratch, probe)
+        return folder
 
-    def write(self, index: int, mirrored: bool, features: np.ndarray) -> None:
-        np.save(content := io.BytesIO(), features)
-        with atomic(self._file(index, mirrored)) as scratch:
-            scratch.write_bytes(content.getvalue() + _checksum(content.getvalue()))
-            mark_as_used(scratch)  # by the clock of the claims, which the file system's lags
+    def _file(self, view: View) -> Path:
+        key = self._file_key(view.path)
+        return self.folder / key[:2] / f"{key}-{view.mirrored:d}{view.altered:d}"
 
-    def _file(self, index: int, mirrored: bool) -> Path:
-        key = self._keys[index]
-        return self._folder / key[:2] / f"{key}{'-mirrored' if mirrored else ''}.npy"
+    def _read(self, view: View) -> np.ndarray | None:
+        file = self._file(view)
+        try:
+            content = file.read_bytes()
+            os.utime(file, (time.time(),) * 2)
+        except OSError:
+            return None
+        values, checksum = content[:-_CHECKSUM_BYTES], content[-_CHECKSUM_BYTES:]
+        is_sound = len(content) == self.file_bytes and checksum == _checksum(values)
+        return np.frombuffer(values, np.float16).reshape(self.shape) if is_sound else None
 
-    def _is_sound(self, index: int, views: Sequence[bool], mark_used: bool = False) -> bool:
-        for file in (self._file(index, mirrored) for mirrored in views):
-            try:
-                content = file.read_bytes()
-                if mark_used:
-                    mark_as_used(file)
-            except OSError:
-                return False
-            stored, checksum = content[:-_CHECKSUM_BYTES], content[-_CHECKSUM_BYTES:]
-            if len(content) != self._file_bytes or checksum != _checksum(stored):
-                return False
-        return True
+    def _write(self, view: View, values: bytes) -> None:
+        """The files that were used longest ago make room, but none that was used since opening."""
+        file = self._file(view)
+        with self._writing, suppress(OSError):  # on a full disk, it is computed again
+            older = self._older_files
+            while self._room < self.file_bytes and older:
+                with suppress(FileNotFoundError):  # another process is making room too
+                    if (status := (oldest := older.pop()).stat()).st_mtime < self._opened:
+                        oldest.unlink()
+                        self._room += status.st_size
+            if self._room >= self.file_bytes:
+                self._room -= self.file_bytes
+                file.parent.mkdir(parents=True, exist_ok=True)
+                file.write_bytes(values + _checksum(values))
+                os.utime(file, (time.time(),) * 2)  # the file system's own clock lags
 
-    def _compute(self, missing: list[int], views: Sequence[bool]) -> None:
-        network, waiting = self._network, iter(missing)
-        compute = tf.function(lambda images: frozen_features(network, images))
-        paths = [self._paths[index] for index in missing]
-        for images in image_batches(paths, network.settings, "Features"):
-            indices = [next(waiting) for _ in images]
-            for mirrored in views:
-                features = compute(images[:, :, ::-1] if mirrored else images).numpy()
-                for index, values in zip(indices, features, strict=True):
-                    self.write(index, mirrored, values)
+    @cached_property
+    def _older_files(self) -> list[Path]:
+        """The newest first. Listing them also takes their size off the room."""
+        used = {}
+        for file in self._root.glob("*/*/*"):
+            with suppress(FileNotFoundError):
+                status = file.stat()
+                used[file] = status.st_mtime
+                self._room -= status.st_size
+        return sorted(used, key=used.__getitem__, reverse=True)
 
 
 def _checksum(content: bytes) -> bytes:
     return zlib.crc32(content).to_bytes(_CHECKSUM_BYTES)
 
 
-def _backbone_key(network: Network) -> str:
-    settings = network.settings
-    recipe = settings.stages, settings.brightness, settings.source_size, settings.trim_borders
-    digest = hashlib.sha256(repr((_VERSION, *recipe)).encode())
-    for weights in network.backbone.get_weights():
-        digest.update(weights.tobytes())
-    return f"{settings.backbone}-{settings.image_size}-{digest.hexdigest()[:16]}"
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:32]
 
 
 def _file_key(path: str) -> str:
     try:
-        with Path(path).open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+        return _digest(Path(path).read_bytes())
     except OSError as error:
         raise InputError(
             f"{path} can't be read: {error.strerror}. Restore it, or take it out of the table."

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import keras
 import numpy as np
+import tensorflow as tf
 from keras import layers, ops
 
 from xcaps_keras.core.errors import InputError
@@ -11,9 +12,10 @@ from xcaps_keras.core.policy import precision_policy
 from xcaps_keras.layers.anatomy import Anatomy
 from xcaps_keras.layers.grids import Channels
 from xcaps_keras.layers.standardise import Standardise
-from xcaps_keras.ops.attention import crop, enclosing_boxes, resize_maps, scale_maps
+from xcaps_keras.ops.attention import crop, enclosing_boxes, gliding_boxes, resize_maps, scale_maps
 from xcaps_keras.ops.squash import Tensor
 from xcaps_keras.radiographs.model.backbones import build_backbone, grid_span
+from xcaps_keras.radiographs.model.feature_cache import FeatureCache
 from xcaps_keras.radiographs.settings import RadiographSettings
 from xcaps_keras.registry import RADIOGRAPHS
 
@@ -104,6 +106,12 @@ class Network:
         # Batch norm keeps its statistics, so a result depends on neither batch nor device count.
         return self.backbone(images, training=False)
 
+    def feature_cache(self) -> FeatureCache:
+        side = self.settings.source_size
+        spec = tf.TensorSpec((None, side, side, 1))
+        traced = tf.function(self.features, input_signature=[spec], autograph=False)
+        return FeatureCache(lambda images: traced(images).numpy(), self.settings)
+
     def head_input(self, features: Tensor, kept: Tensor | None = None) -> Tensor:
         """`kept` [n, 1, 1, channels] is dropout's factor for each of the backbone's channels."""
         features = self.standardise(features)
@@ -129,5 +137,9 @@ class Network:
 
     def zoom(self, scenes: Tensor, maps: Tensor) -> tuple[Tensor, Tensor]:
         """Crops of the scenes around where their grids' `maps` are high; and the boxes."""
-        boxes = enclosing_boxes(self.on_scene(maps) >= self.settings.crop_threshold)
-        return crop(scenes, boxes, self.settings.image_size if self.on_image else self.grid), boxes
+        settings, maps = self.settings, self.on_scene(maps)
+        if settings.crop_softness:
+            boxes = gliding_boxes(maps, settings.crop_threshold, settings.crop_softness)
+        else:
+            boxes = enclosing_boxes(maps >= settings.crop_threshold)
+        return crop(scenes, boxes, settings.image_size if self.on_image else self.grid), boxes

@@ -22,10 +22,10 @@ from xcaps_keras.core.runs import Run
 from xcaps_keras.core.saved_model import write_saved_model
 from xcaps_keras.core.schema import BOX_COLUMNS
 from xcaps_keras.radiographs.data.images import read_radiograph
-from xcaps_keras.radiographs.data.pipeline import preparation
+from xcaps_keras.radiographs.data.preparation import prepare
 from xcaps_keras.radiographs.data.table import RadiographTable
+from xcaps_keras.radiographs.data.views import View
 from xcaps_keras.radiographs.model.familiarity import DOUBTS, Familiarity
-from xcaps_keras.radiographs.model.feature_cache import FeatureCache
 from xcaps_keras.radiographs.model.graph import RadiographGraph, at_level, without_maps
 from xcaps_keras.radiographs.model.network import with_backbone
 from xcaps_keras.radiographs.model.serving import radiograph_signatures
@@ -240,8 +240,8 @@ class RadiographModel:
         settings = self.settings
         on_image = settings.distillation and settings.peekaboo_on == "image"
         count = max(1, _SCENES_A_BATCH // len(self.findings)) if on_image else _SCENES_A_BATCH
-        prepare = preparation(settings.source_size, settings.trim_borders)
-        prepared = ((*prepare(pixels), features) for pixels, features in images)
+        how = settings.source_size, settings.trim_borders
+        prepared = ((*prepare(pixels, *how), features) for pixels, features in images)
         while batch := list(islice(prepared, count)):
             *inputs, kept = zip(*batch, strict=True)
             tensors = [*map(tf.stack, inputs), *([] if kept[0] is None else [np.stack(kept)])]
@@ -263,10 +263,9 @@ class RadiographModel:
         graph, settings = self._graph, self.settings
         is_frozen = graph.has_one_backbone and not settings.train_backbone
         if paths and settings.cache_features and is_frozen:
-            with suppress(InputError):  # whoever reads that image reports it
-                cache = FeatureCache(graph.networks[0], paths)
-                if cache.holds(graph.views):
-                    return lambda index: np.stack([cache.read(index, x) for x in graph.views])
+            with suppress(InputError):  # a cache that can't be written only costs time
+                cache = graph.networks[0].feature_cache()
+                return lambda index: cache.features([View(paths[index], x) for x in graph.views])
         return lambda _: None
 
     def _judged(self, outputs: Arrays) -> Arrays:

@@ -1,16 +1,19 @@
 """The SavedModel signatures of a radiograph model."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from keras import ops
 
 from xcaps_keras.core.saved_model import Signature
-from xcaps_keras.radiographs.data.pipeline import decode_image, preparation
+from xcaps_keras.radiographs.data.preparation import MOST_FRAMES, cut, peeled, stretched
 from xcaps_keras.radiographs.model.graph import MEANINGS, Outputs, RadiographGraph
 from xcaps_keras.radiographs.settings import RadiographSettings
 
+_LUMA = (0.299, 0.587, 0.114)
 _PIXELS = "grey levels [image, row, column] on any scale, bone bright"
 
 
@@ -18,7 +21,11 @@ def radiograph_signatures(
     graph: RadiographGraph, settings: RadiographSettings
 ) -> dict[str, Signature]:
     side = settings.source_size
-    prepare = preparation(side, settings.trim_borders)
+    prepare = tf.function(
+        partial(prepare_in_graph, size=side, trim=settings.trim_borders),
+        input_signature=[tf.TensorSpec((None, None))],
+        autograph=False,
+    )
     specs = (tf.TensorSpec((side, side, 1)), tf.TensorSpec((2,), tf.int32), tf.TensorSpec((4,)))
     # One function for all signatures, so that the network is traced and stored once.
     look = tf.function(
@@ -38,7 +45,7 @@ def radiograph_signatures(
         return answer(lambda each: each[0][: each[1][0], : each[1][1]], (pixels, size))
 
     def from_files(image_bytes: tf.Tensor) -> Outputs:
-        return answer(decode_image, image_bytes)
+        return answer(_decoded, image_bytes)
 
     ramp = np.add.outer(np.arange(64), np.arange(64)).astype(np.uint8)
     any_pixels, example = tf.TensorSpec((None, None, None)), ramp[None].astype(np.float32)
@@ -60,3 +67,28 @@ def radiograph_signatures(
             | MEANINGS,
         ),
     }
+
+
+def prepare_in_graph(pixels: tf.Tensor, size: int, trim: bool) -> tuple[tf.Tensor, ...]:
+    """The steps of `data.preparation.prepare`."""
+    shape = tf.shape(pixels)
+    box, _ = tf.while_loop(
+        lambda box, outer: tf.reduce_any(box != outer),
+        lambda box, _: (peeled(pixels, box, ops), box),
+        (tf.concat([[0, 0], shape], 0), tf.fill([4], -1)),
+        maximum_iterations=MOST_FRAMES if trim else 0,
+    )
+    picture = cut(pixels, box)[..., None]
+    resized = tf.image.resize(picture - tf.reduce_min(picture), (size, size), antialias=True)
+    return stretched(resized, ops), shape, tf.cast(box / tf.tile(shape, [2]), tf.float32)
+
+
+def _decoded(encoded: tf.Tensor) -> tf.Tensor:
+    """The grey levels [height, width] of a JPEG or a PNG."""
+    colours = tf.cond(
+        tf.io.is_jpeg(encoded),
+        # The accurate transform is the one that the file reader uses.
+        lambda: tf.cast(tf.io.decode_jpeg(encoded, 3, dct_method="INTEGER_ACCURATE"), tf.float32),
+        lambda: tf.cast(tf.io.decode_png(encoded, 3, tf.uint16), tf.float32),
+    )
+    return tf.reduce_sum(colours * _LUMA, axis=-1)

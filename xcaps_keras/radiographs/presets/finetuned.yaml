@@ -21,6 +21,7 @@ settings:
   quiet_weight: 4
   peekaboo_on: image
   crop_detail: 2
+  crop_softness: 0.2
 
   calibrate: true
   map_source: evidence

@@ -20,5 +20,3 @@ models:
     drop: false
     distillation: false
   cnn: *baseline
-earlier:
-  - {calibrate: false}

@@ -19,6 +19,7 @@ settings:
   position_prior: 0.6
   quiet_weight: 4
   peekaboo_on: features
+  crop_softness: 0.2
 
   calibrate: true
   map_source: evidence
@@ -57,19 +58,3 @@ models:
     drop: false
     distillation: false
   cnn: *baseline
-# What version 0.1.0's preset gave: to the baselines and to DECAPS, with several findings and with one.
-earlier:
-  - &several_then
-    trim_borders: false
-    calibrate: false
-    hidden_channels: 64
-    dropout: 0.5
-    heads: 4
-    head_dimensions: 16
-    class_dimensions: 8
-    learning_rate: 2.0e-3
-    position_prior: 0
-    quiet_weight: 0
-  - {<<: *several_then, position_prior: 0.3, quiet_weight: 1}
-  - {trim_borders: false, calibrate: false, position_prior: 0, quiet_weight: 0}
-  - {trim_borders: false, calibrate: false}

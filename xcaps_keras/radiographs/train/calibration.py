@@ -4,15 +4,14 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from scipy.optimize import minimize
 from scipy.special import expit, logit
 from sklearn.metrics import roc_auc_score, roc_curve
 
+from xcaps_keras.core.calibration import fit_platt
 from xcaps_keras.radiographs.model.graph import LOWEST_SCORE, SCORES
 from xcaps_keras.radiographs.settings import RadiographSettings
 
 _COLLAPSED_SPREAD = 1e-3
-_SLOPE_PENALTY = 2.0  # a normal prior of deviation 0.5 on the slope's logarithm
 
 
 def calibrate(
@@ -40,26 +39,6 @@ def calibrate(
         threshold = result["thresholds"][finding] = choose_threshold(truth, scores, settings)
         result["validation"][finding] = _record(truth, scores, threshold)
     return result
-
-
-def fit_platt(truth: np.ndarray, scores: np.ndarray) -> tuple[float, float]:
-    """The slope and intercept that turn the logits of `scores` into those of probabilities.
-
-    The slope is positive, so images keep their order. With one class, nothing changes.
-    """
-    positives, negatives = (truth == 1).sum(), (truth == 0).sum()
-    if not (positives and negatives):
-        return 1.0, 0.0
-    # Platt's softened labels, which keep a perfect ranking from claiming certainty.
-    wanted = np.where(truth == 1, (positives + 1) / (positives + 2), 1 / (negatives + 2))
-    logits = _logits(scores)
-
-    def loss(line: np.ndarray) -> float:
-        fitted = np.exp(line[0]) * logits + line[1]
-        return np.sum(np.logaddexp(0, fitted) - wanted * fitted) + _SLOPE_PENALTY * line[0] ** 2
-
-    log_slope, intercept = minimize(loss, np.zeros(2)).x
-    return float(np.exp(log_slope)), float(intercept)
 
 
 def choose_threshold(truth: np.ndarray, scores: np.ndarray, settings: RadiographSettings) -> float:

@@ -9,7 +9,7 @@ from xcaps_keras.core.errors import InputError
 from xcaps_keras.core.runs import Split
 from xcaps_keras.core.training.recipe import epoch_dataset
 from xcaps_keras.layers.output_loss import OutputLoss
-from xcaps_keras.radiographs.data.pipeline import load_images, mirror
+from xcaps_keras.radiographs.data.pipeline import load_images
 from xcaps_keras.radiographs.data.table import RadiographTable
 from xcaps_keras.radiographs.model.network import build_radiograph_model
 from xcaps_keras.radiographs.settings import RadiographSettings
@@ -40,11 +40,11 @@ class RadiographRecipe:
 
         def dataset(part: str, images: list[str]) -> tf.data.Dataset:
             def load(indices: tf.Tensor, seeds: tf.Tensor) -> Any:
-                pixels = load_images(paths, indices, settings)
+                wanted = [part == "train" and x for x in (settings.flip, settings.altered_copies)]
+                changes = tf.unstack((seeds % 2 == 1) & wanted, 2, axis=1)
+                pixels = load_images(settings, paths, indices, *changes)
                 if (detail := settings.source_size // settings.image_size) > 1:
                     pixels = keras.ops.average_pool(pixels, detail)
-                if settings.flip and part == "train":
-                    pixels = mirror(pixels, seeds[:, 0] % 2 == 1)
                 return pixels, {self._output: tf.gather(labels, indices)}
 
             indices = table.images.index.get_indexer(images).tolist()

@@ -13,15 +13,15 @@ from xcaps_keras.core.training.task import Batch, Part
 from xcaps_keras.ops.dropout import dropout_factors
 from xcaps_keras.ops.losses import margin_loss
 from xcaps_keras.ops.templates import moved_templates, template_loss
-from xcaps_keras.radiographs.data.pipeline import image_batches, load_images, mirror
+from xcaps_keras.radiographs.data.pipeline import mirror
 from xcaps_keras.radiographs.data.table import RadiographTable
 from xcaps_keras.radiographs.model.familiarity import FEWEST_IMAGES, Familiarity
-from xcaps_keras.radiographs.model.feature_cache import FeatureCache, frozen_features
 from xcaps_keras.radiographs.model.network import Network, build_radiograph_model
 from xcaps_keras.radiographs.model.predictor import RadiographModel
 from xcaps_keras.radiographs.settings import RadiographSettings
 from xcaps_keras.radiographs.train.box_supervision import BoxTargets, box_loss
 from xcaps_keras.radiographs.train.calibration import calibrate
+from xcaps_keras.radiographs.train.inputs import Inputs
 from xcaps_keras.radiographs.train.peekaboo import (
     HIDE_GRID,
     choose_maps,
@@ -31,8 +31,6 @@ from xcaps_keras.radiographs.train.peekaboo import (
 from xcaps_keras.radiographs.wording import few_positives_warning
 
 logger = logging.getLogger(__name__)
-
-_IMAGES_FOR_STATISTICS = 4096
 
 
 class RadiographTask:
@@ -51,21 +49,15 @@ class RadiographTask:
         self._targets = targets[table.images.index.get_indexer(images)]
         negatives, positives = ((self._targets[: len(split.train)] == x).sum(0) for x in (0, 1))
         self._positive_weights = np.float32(((negatives + 1) / (positives + 1)) ** settings.balance)
-        self._boxes = self._cache = None
+        self._boxes = None
         if settings.supervised_boxes:
             self._boxes = BoxTargets(table, split.train, settings, network.grid)
         self._alters_images = network.on_image and bool(
             settings.crop or settings.drop or settings.hide_and_seek
         )
-        self._views = (False, True) if settings.flip else (False,)
-        if settings.cache_features and not settings.train_backbone:
-            cache = FeatureCache(network, self._paths)
-            self._cache = cache if cache.fill(self._views) else None
-        if not self._cache:  # name an unreadable image now, instead of failing hours into an epoch
-            for _ in image_batches(self._paths, settings, "Checking images"):
-                pass
-        if settings.standardise or settings.brightness:
-            self._measure_features()
+        self._inputs = Inputs(network, self._paths, len(split.train))
+        self._inputs.read_ahead()
+        self._inputs.measure(self._targets)
 
     def size(self, part: Part) -> int:
         return len(getattr(self._split, part))
@@ -73,12 +65,13 @@ class RadiographTask:
     def load(self, part: Part, indices: tf.Tensor, seeds: tf.Tensor) -> Batch:
         if part == "validation":
             indices += self.size("train")
-            return self._read(indices, tf.zeros_like(indices, tf.bool))
+            return self._inputs.load(indices) | {"targets": tf.gather(self._targets, indices)}
         draws = self._draws(seeds)
-        mirrored = (draws["flip_draws"][:, 0] < 0.5) & self._settings.flip
-        batch = self._read(indices, mirrored) | draws
-        if self._alters_images and "images" not in batch:
-            batch["images"] = self._images(indices, mirrored)
+        quarter = tf.cast(4 * draws["view_draws"][:, 0], tf.int32)
+        mirrored = (quarter < 2) & self._settings.flip
+        altered = (quarter % 2 == 0) & self._settings.altered_copies
+        batch = self._inputs.load(indices, mirrored, altered, with_images=self._alters_images)
+        batch |= draws | {"targets": tf.gather(self._targets, indices)}
         if self._boxes:
             batch["box_cover"] = mirror(self._boxes.load(indices), mirrored)
         return batch
@@ -87,7 +80,7 @@ class RadiographTask:
         """Validation scores only the whole image: no crop, drop, template or box."""
         network, settings, targets = self._network, self._settings, batch["targets"]
         if not training:
-            outputs = network.head(network.head_input(self._features(batch)))
+            outputs = network.head(network.head_input(self._inputs.features(batch)))
             loss = self._finding_loss(targets, outputs)
             # Else an early epoch may be kept, which classifies well with evidence everywhere.
             quiet = _quiet_loss(targets, outputs) if settings.quiet_weight else 0.0
@@ -95,7 +88,7 @@ class RadiographTask:
 
         spared = (0, int(settings.brightness))
         kept = dropout_factors(batch["channel_draws"], settings.dropout, spared)
-        features = network.head_input(self._features(batch), kept)
+        features = network.head_input(self._inputs.features(batch), kept)
         scenes = batch["images"] if self._alters_images else features
         if settings.hide_and_seek:
             hidden = hide_and_seek(scenes, batch["cell_draws"], settings.hide_and_seek)
@@ -151,7 +144,7 @@ class RadiographTask:
     def _draws(self, seeds: tf.Tensor) -> Batch:
         """Every uniform number that a sample needs, from its own seed."""
         sizes = {
-            "flip_draws": 1,
+            "view_draws": 1,
             "cell_draws": HIDE_GRID**2,
             "channel_draws": self._network.channels - self._settings.brightness,
             "head_draws": self._settings.heads,
@@ -163,50 +156,6 @@ class RadiographTask:
             fn_output_signature=tf.float32,
         )
         return dict(zip(sizes, tf.split(draws, list(sizes.values()), axis=1), strict=True))
-
-    def _read(self, indices: tf.Tensor, mirrored: tf.Tensor) -> Batch:
-        batch = {"targets": tf.gather(self._targets, indices)}
-        if self._cache:
-            return batch | {"features": self._cache.load(indices, mirrored)}
-        return batch | {"images": self._images(indices, mirrored)}
-
-    def _images(self, indices: tf.Tensor, mirrored: tf.Tensor) -> tf.Tensor:
-        return mirror(load_images(self._paths, indices, self._settings), mirrored)
-
-    def _features(self, batch: Batch) -> tf.Tensor:
-        if self._cache:
-            return batch["features"]
-        if self._settings.train_backbone:
-            return self._network.features(batch["images"])
-        return frozen_features(self._network, batch["images"])
-
-    def _measure_features(self) -> None:
-        """Set the model's statistics and anatomy, from images spread over the training part."""
-        network, settings = self._network, self._settings
-
-        @tf.function(input_signature=[tf.TensorSpec([None], tf.int64), tf.TensorSpec((), tf.bool)])
-        def measure(indices: tf.Tensor, mirrored: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            features = self._features(self._read(indices, tf.fill(tf.shape(indices), mirrored)))
-            features = tf.cast(features, tf.float32)
-            moments = [tf.reduce_mean(x, axis=(1, 2)) for x in (features, features**2)]
-            return tf.stack(moments, 1), features[..., -1]
-
-        count = self.size("train")
-        indices = np.arange(0, count, -(-count // _IMAGES_FOR_STATISTICS))
-        views = self._views
-        batches = np.split(indices, range(8, len(indices), 8))
-        measured = [measure(batch, mirrored) for mirrored in views for batch in batches]
-        moments, brightness = map(np.concatenate, zip(*measured, strict=True))
-        if settings.standardise:
-            mean, square = moments.mean(axis=0, dtype=np.float64)
-            variance = np.maximum(square - mean**2, 0)
-            # The floor keeps a channel that hardly ever fires from becoming huge when it does.
-            deviation = np.sqrt(variance + 1e-3 * variance.mean() + 1e-12)
-            network.standardise.set_weights([mean, deviation])
-            brightness = (brightness - mean[-1]) / deviation[-1]
-        if settings.brightness:
-            targets = np.tile(self._targets[indices], (len(views), 1))
-            network.neck.get_layer("anatomy").learn(brightness, targets)
 
     def _finding_loss(self, targets: tf.Tensor, outputs: dict[str, tf.Tensor]) -> tf.Tensor:
         ignored = tf.math.is_nan(targets)

@@ -2,13 +2,16 @@ import io
 
 import numpy as np
 import pytest
+import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
 from tests.radiograph_files import sample_jpegs
 from xcaps_keras.radiographs.data.images import read_radiograph
-from xcaps_keras.radiographs.data.pipeline import preparation
+from xcaps_keras.radiographs.data.preparation import prepare
+from xcaps_keras.radiographs.data.views import alter
+from xcaps_keras.radiographs.model.serving import prepare_in_graph
 
 PICTURE = np.random.default_rng(0).uniform(40, 200, (48, 40)).astype("float32")
 widths = st.tuples(st.integers(0, 12), st.integers(0, 12))
@@ -16,8 +19,8 @@ frames = st.lists(st.tuples(widths, widths, st.integers(0, 255)), max_size=2)
 
 
 def kept_box(pixels):
-    _, shape, frame = preparation(32, True)(np.float32(pixels))
-    return np.round(frame.numpy() * np.tile(shape, 2))
+    _, shape, frame = prepare(np.float32(pixels), 32, True)
+    return np.round(frame * np.tile(shape, 2))
 
 
 @given(frames)
@@ -27,6 +30,25 @@ def test_frames_of_any_shade_and_width_come_off_exactly(frames):
         pixels = np.pad(pixels, (rows, columns), constant_values=shade)
         corner += rows[0], columns[0]
     assert kept_box(pixels).tolist() == [*corner, *(corner + PICTURE.shape)]
+
+
+@given(frames, st.sampled_from([16, 44, 64]), st.booleans())
+def test_a_saved_model_prepares_an_image_alike(frames, size, trim):
+    pixels = PICTURE
+    for rows, columns, shade in frames:
+        pixels = np.pad(pixels, (rows, columns), constant_values=shade)
+    served = prepare_in_graph(tf.constant(pixels), size, trim)
+    for found, expected in zip(served, prepare(pixels, size, trim), strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+def test_an_altered_copy_is_always_the_same_and_still_the_picture(real_data):
+    for file in sample_jpegs(real_data, 4):
+        image = prepare(read_radiograph(file), 64, True).image[..., 0]
+        copy = alter(image)
+        np.testing.assert_array_equal(copy, alter(image.copy()))
+        assert (copy.min(), copy.max(), copy.dtype) == (-1, 1, np.float32)
+        assert 0.3 < np.corrcoef(copy.ravel(), image.ravel())[0, 1] < 0.99
 
 
 @pytest.mark.parametrize(
