@@ -40,20 +40,21 @@ def alter(image: np.ndarray) -> np.ndarray:
     from scipy.ndimage import gaussian_filter  # slow to import, and only training needs it
 
     random, side = np.random.default_rng(zlib.crc32(image.tobytes())), len(image)
-    grey = _reframed((image + 1) / 2, random).clip(0, 1) ** np.exp(random.uniform(-0.55, 0.55))
-    black, white = random.uniform(0, 0.2), random.uniform(0.88, 1)
-    grey = np.interp(grey, (black, white), (0, 1))
-    # Digital units even out large shadows and sharpen edges, each maker by its own amount.
+    black, white = random.uniform(0, 0.08), random.uniform(0.92, 1)
+    grey = np.interp(_reframed((image + 1) / 2, random), (black, white), (0, 1))
+    grey **= np.exp(random.uniform(-0.45, 0.55))
+    # Digital units even out large shadows, and bring out ribs and edges, each maker in its own way.
     grey -= random.uniform(0, 0.5) * gaussian_filter(grey, side / 10)
-    grey += random.uniform(-0.8, 1.5) * (grey - gaussian_filter(grey, side / 200))
-    grey += random.normal(0, random.uniform(0, 0.012), grey.shape)
+    grey += random.uniform(0, 0.8) * (grey - gaussian_filter(grey, side / 50))
+    grey += random.uniform(-0.8, 1.2) * (grey - gaussian_filter(grey, side / 200))
+    grey += random.normal(0, random.uniform(0, 0.008), grey.shape)
     return stretched(grey).astype(np.float32)
 
 
 def _reframed(grey: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """Each edge moves in or out, and the picture tilts. What comes into view repeats the edge."""
     side, margin = len(grey), len(grey) // 4
-    top, left, bottom, right = side * (random.uniform(-0.05, 0.1, 4) - 0.5) * (1, 1, -1, -1)
+    top, left, bottom, right = side * (random.uniform(-0.05, 0.09, 4) - 0.5) * (1, 1, -1, -1)
     corners = np.array([(left, top), (left, bottom), (right, bottom), (right, top)])
     tilt = np.radians(random.uniform(-6, 6))
     corners = corners @ [[np.cos(tilt), np.sin(tilt)], [-np.sin(tilt), np.cos(tilt)]]
