@@ -1,5 +1,6 @@
 """`xcaps train`."""
 
+import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
@@ -9,10 +10,10 @@ from xcaps_keras.core.config import read_config_file
 from xcaps_keras.core.errors import InputError
 from xcaps_keras.core.files import PathLike
 from xcaps_keras.core.schema import FOLDS, OUTLINES
-from xcaps_keras.core.training.strategy import get_strategy
-from xcaps_keras.core.training.study import Study, train_study
 from xcaps_keras.registry import MODELS, NODULES, TASKS, Task, tasks_with
 from xcaps_keras.sources import task_of
+
+logger = logging.getLogger(__name__)
 
 
 def train(
@@ -41,6 +42,11 @@ def train(
     asked |= {
         key: value for key, value in [("epochs", epochs), ("seed", seed)] if value is not None
     }
+    logger.info("Reading %s, to train %s on %s with the %s preset.", data, model, task.name, preset)
+    # After that first line, since TensorFlow takes seconds to import.
+    from xcaps_keras.core.training.strategy import get_strategy
+    from xcaps_keras.core.training.study import Study, train_study
+
     get_strategy()  # a cluster must form before TensorFlow does anything else
     if (table := outcomes_alone(task, data, scans)) is not None:
         return adapt_to_outcomes(table, model, preset, asked, out, fold, resume=resume)

@@ -3,6 +3,8 @@
 import logging
 import os
 import sys
+import threading
+import time
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -12,13 +14,28 @@ from types import ModuleType
 
 from tqdm import tqdm
 
+LONGEST_SILENCE_SECONDS = 50
 _STDERR = 2
 
 
 class _Messages(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self._began = self._spoke = time.monotonic()
+
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "warning: " if record.levelno >= logging.WARNING else ""
-        tqdm.write(prefix + record.getMessage(), file=sys.stderr)  # keeps progress bars whole
+        self._say(prefix + record.getMessage())
+
+    def break_silences(self, done: threading.Event) -> None:
+        """Some work can't be counted, and a silent log looks like that of a job that hangs."""
+        while not done.wait(LONGEST_SILENCE_SECONDS / 10):
+            if (now := time.monotonic()) - self._spoke > LONGEST_SILENCE_SECONDS:
+                self._say(f"Still working, after {tqdm.format_interval(now - self._began)}.")
+
+    def _say(self, line: str) -> None:
+        self._spoke = time.monotonic()
+        tqdm.write(line, file=sys.stderr)  # keeps progress bars whole
 
 
 @contextmanager
@@ -38,9 +55,13 @@ def messages_on_stderr() -> Iterator[None]:
         logger.propagate = False  # absl gives the root logger a handler, which would repeat them
     shows_all = os.environ.get("TF_CPP_MIN_LOG_LEVEL") == "0"
     token = AROUND_CHATTER.set(nullcontext if shows_all else _hidden_stderr)
+    done = threading.Event()
+    if not sys.stderr.isatty():
+        threading.Thread(target=handler.break_silences, args=[done], daemon=True).start()
     try:
         yield
     finally:
+        done.set()
         AROUND_CHATTER.reset(token)
         for logger in loggers:
             logger.removeHandler(handler)

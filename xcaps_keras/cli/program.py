@@ -63,6 +63,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     silence_tensorflow()
     # Otherwise any command takes all GPU memory, and nothing can run beside it.
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    os.environ.setdefault("NVIDIA_TF32_OVERRIDE", "0")  # newer cards would round float32 to TF32
     share_one_heap()
     try:
         with messages_on_stderr(), _ending_tidily():

@@ -7,9 +7,8 @@ from dataclasses import dataclass, field
 from itertools import chain
 from typing import TYPE_CHECKING, TypeVar
 
-from tqdm import tqdm
-
 from xcaps_keras.core.errors import InputError
+from xcaps_keras.core.progress import progress
 from xcaps_keras.core.row_faults import FaultyRowsError, collecting
 from xcaps_keras.core.schema import SPLIT
 
@@ -95,7 +94,7 @@ class CheckReport:
         with ThreadPoolExecutor(min(at_once, os.cpu_count() or 1)) as pool:
             starts = range(0, len(names), _FILES_AT_ONCE)
             groups = (pool.map(attempt, names[at : at + _FILES_AT_ONCE]) for at in starts)
-            outcomes = tqdm(chain.from_iterable(groups), "Reading", len(names), False, delay=2)
+            outcomes = progress(chain.from_iterable(groups), "Reading", len(names), "file")
             for name, outcome in zip(names, outcomes, strict=True):
                 if isinstance(outcome, InputError):
                     self.errors.append(str(outcome))

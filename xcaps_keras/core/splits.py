@@ -17,7 +17,7 @@ from xcaps_keras.core.settings import TrainingSettings
 logger = logging.getLogger(__name__)
 
 _FEWEST_PATIENTS = 2 * FOLDS
-_MOST_BALANCED = 5_000  # patients; balancing more takes minutes, and dealing does as well
+_MOST_BALANCED = 6_000  # patients; balancing more takes minutes, and dealing does as well
 _MEND_THE_COLUMN = (
     "Give all rows of one patient, and all copies of one image, the same `split`, or remove that "
     "column to get five folds by patient."

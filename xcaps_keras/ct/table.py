@@ -14,6 +14,7 @@ from xcaps_keras.core.columns import NO_PATIENTS, check_filled, patient_column, 
 from xcaps_keras.core.errors import InputError
 from xcaps_keras.core.files import PathLike
 from xcaps_keras.core.leaks import pixel_key
+from xcaps_keras.core.progress import progress
 from xcaps_keras.core.row_faults import refuse_rows, refusing_together, sound_rows
 from xcaps_keras.core.schema import (
     ATTRIBUTE_SCALES,
@@ -142,7 +143,11 @@ class NoduleTable:
             return pixel_key(patch.image[patch.middle])
 
         ids = self.nodules.index
-        return pd.Series(list(map(key, ids)) if self.has_pixels else "", ids, str)
+        if not self.has_pixels:
+            return pd.Series("", ids, str)
+        return pd.Series(
+            list(map(key, progress(ids, "Looking for copies", unit="nodule"))), ids, str
+        )
 
     def fingerprint(self) -> str:
         """A digest of the ids, scores and images, wherever they lie and in any row order."""

@@ -80,6 +80,34 @@ def test_early_stopping_keeps_the_averaged_weights_of_the_best_epoch(tmp_path, c
     assert "collapsed" in caplog.text
 
 
+def test_the_first_lines_say_the_device_the_size_and_the_time(tmp_path, caplog):
+    caplog.set_level(logging.INFO, "xcaps_keras")
+    rounding = []
+
+    def export(*_):
+        rounding.append(tf.config.experimental.tensor_float_32_execution_enabled())
+
+    train_toy(tmp_path, epochs=1, batch_size=2, export=export)
+    device, size, pace, epoch = caplog.messages[:4]
+    assert device.endswith("in float32.") and "epoch 1/1" in epoch
+    assert size == "57 of the model's 73 weights are trained. The fold needs about 1 MB of disk."
+    assert pace.startswith("At the pace of the first steps, an epoch takes 00:")
+    assert rounding == [False] and tf.config.experimental.tensor_float_32_execution_enabled()
+
+
+def test_a_file_that_is_refused_while_loading_is_named(tmp_path):
+    def read(_):
+        raise InputError("is cut short.", file="a.png")
+
+    class UnreadableTask(ToyTask):
+        def load(self, part, indices, seeds):
+            flag = tf.numpy_function(read, [indices], tf.float32)
+            return super().load(part, indices, seeds) | {"flag": flag}
+
+    with pytest.raises(InputError, match=r"^a\.png is cut short\. Once that is fixed"):
+        train_toy(tmp_path, UnreadableTask)
+
+
 def test_a_loss_that_is_not_finite_stops_training_and_leaves_the_policy_alone(tmp_path):
     class DivergingTask(ToyTask):
         def losses(self, batch, training):

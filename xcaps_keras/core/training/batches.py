@@ -1,10 +1,10 @@
 """The order, seeds and sharding of samples: a pure function of the seed and the epoch."""
 
 import math
-import os
 
 import tensorflow as tf
 
+from xcaps_keras.core.cores import usable_cores
 from xcaps_keras.core.settings import TrainingSettings
 from xcaps_keras.core.training.task import Batch, Part, Task
 
@@ -65,10 +65,12 @@ def batches(
         return {**task.load(part, indices, seeds), "weight": weights}
 
     first_epoch, skipped = divmod(first_step, steps)
-    parallel_loads = min(os.cpu_count() or 1, MAX_PARALLEL_LOADS)
+    parallel_loads = min(usable_cores(), MAX_PARALLEL_LOADS)
     options = tf.data.Options()
     # Nothing here is left to tune, and freeing an iterator can wait minutes for the tuner's thread.
     options.autotune.enabled = False
+    # A load may run the backbone, which would wait for ever for threads that the loads hold.
+    options.threading.private_threadpool_size = parallel_loads + 1
     return (
         tf.data.Dataset.counter(first_epoch)
         .flat_map(plan)

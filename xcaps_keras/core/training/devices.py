@@ -4,15 +4,20 @@ import logging
 import os
 import shutil
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import tensorflow as tf
+
+from xcaps_keras.core.training.strategy import has_peers, sum_over_replicas
 
 logger = logging.getLogger(__name__)
 
 CPU_INFO = Path("/proc/cpuinfo")
 NVIDIA_DRIVER = Path("/proc/driver/nvidia/version")
 GPU_INSTALL = 'pip install "tensorflow[and-cuda]=={version}"'
+_SAFEST_FIRST = ("float32", "mixed_float16", "mixed_bfloat16")
 
 
 def report_devices(strategy: tf.distribute.Strategy, precision: str) -> None:
@@ -39,12 +44,30 @@ def report_devices(strategy: tf.distribute.Strategy, precision: str) -> None:
 
 
 def choose_precision(setting: str) -> str:
-    """Resolve `auto` to a 16-bit type where every device has instructions for it.
+    """Resolve `auto` to a 16-bit type where every device of every worker has instructions for it.
 
-    Weights, norms and losses stay float32.
+    Workers must agree: one that scaled its loss alone would spoil the summed gradients. Weights,
+    norms and losses stay float32.
     """
-    if setting != "auto":
-        return setting
+    own = _best_here() if setting == "auto" else setting
+    if not has_peers():
+        return own
+    votes = [sum_over_replicas(own == precision) for precision in _SAFEST_FIRST]
+    return next(precision for precision, count in zip(_SAFEST_FIRST, votes, strict=True) if count)
+
+
+@contextmanager
+def true_float32() -> Iterator[None]:
+    """From Ampere on, a GPU rounds float32 to TF32 in products unless it is told not to."""
+    before = tf.config.experimental.tensor_float_32_execution_enabled()
+    tf.config.experimental.enable_tensor_float_32_execution(False)
+    try:
+        yield
+    finally:
+        tf.config.experimental.enable_tensor_float_32_execution(before)
+
+
+def _best_here() -> str:
     capabilities = [
         tf.config.experimental.get_device_details(gpu).get("compute_capability", (0, 0))
         for gpu in tf.config.get_visible_devices("GPU")

@@ -8,6 +8,7 @@ from typing import NoReturn
 from tqdm import tqdm
 
 from xcaps_keras.core.errors import TrainingError
+from xcaps_keras.core.progress import progress as progress_bar
 from xcaps_keras.core.settings import TrainingSettings
 from xcaps_keras.core.training.checkpoints import Checkpoint
 from xcaps_keras.core.training.faults import Interruption
@@ -18,6 +19,7 @@ from xcaps_keras.core.training.strategy import has_peers, sum_over_replicas, wai
 logger = logging.getLogger(__name__)
 
 SECONDS_BETWEEN_CURVES = 120  # drawing takes as long as a short epoch
+_WARM_STEPS, _TIMED_STEPS = 2, 5  # the first steps trace and compile
 
 
 class Epochs:
@@ -38,6 +40,7 @@ class Epochs:
         self._folder = checkpoint.path.parent
         self._epoch_steps = steps.count("train")
         self._saved_at = self._drawn_at = time.monotonic()
+        self._first_steps: list[float] = []  # when each ended
 
     def run(self) -> None:
         progress = self._progress
@@ -52,13 +55,13 @@ class Epochs:
         progress, settings = self._progress, self._settings
         epoch = len(progress.history) + 1
         began, first_step = time.monotonic(), progress.step
-        with tqdm(
-            desc=f"{self._folder.name} epoch {epoch}/{settings.epochs}",
-            total=self._epoch_steps,
+        with progress_bar(
+            None,
+            f"{self._folder.name} epoch {epoch}/{settings.epochs}",
+            self._epoch_steps,
+            "step",
             initial=progress.step % self._epoch_steps,
-            unit="step",
-            leave=False,
-            disable=None if self._history else True,
+            disable=not self._history,
         ) as bar:
             while True:
                 rate = progress.learning_rate(settings, self._epoch_steps)
@@ -67,6 +70,7 @@ class Epochs:
                 self._require_finite(losses["loss"], "training")
                 progress.add_step(losses, time.monotonic() - started)
                 bar.update()
+                self._foretell()
                 # Workers agree on a stop within the next step. A lone process needn't wait.
                 stop |= interruption.requested and not has_peers()
                 if progress.step == epoch * self._epoch_steps:
@@ -80,6 +84,21 @@ class Epochs:
         self._report((time.monotonic() - began) / (progress.step - first_step))
         if stop:
             self._stop(interruption)
+
+    def _foretell(self) -> None:
+        """Say once, after a few steps, how long the training will take."""
+        ends = self._first_steps
+        if len(ends) == _WARM_STEPS + _TIMED_STEPS or self._progress.history:
+            return
+        ends.append(time.monotonic())
+        if len(ends) == _WARM_STEPS + _TIMED_STEPS:
+            epoch = (ends[-1] - ends[_WARM_STEPS - 1]) / _TIMED_STEPS * self._epoch_steps
+            logger.info(
+                "At the pace of the first steps, an epoch takes %s, and all %d take %s.",
+                tqdm.format_interval(epoch),
+                self._settings.epochs,
+                tqdm.format_interval(epoch * self._settings.epochs),
+            )
 
     def _end_epoch(self, rate: float) -> None:
         progress = self._progress

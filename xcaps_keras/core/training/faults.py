@@ -1,5 +1,6 @@
 """What keeps a fold safe from a second process, a signal and a full disk."""
 
+import re
 import shutil
 import signal
 import threading
@@ -42,6 +43,11 @@ def explained_failures(folder: Path) -> Iterator[None]:
         raise TrainingError(f"Training in {folder} stopped: {error}. {resume}") from error
     except (tf.errors.UnavailableError, tf.errors.AbortedError) as error:
         raise TrainingError(f"Training in {folder} lost a worker. {resume}") from error
+    except tf.errors.OpError as error:
+        # Of an error in Python code that `tf.data` ran, only the text comes back.
+        if found := re.search(r"InputError: (.+)", error.message):
+            raise InputError(f"{found[1]} {resume}") from error
+        raise
 
 
 class Interruption:

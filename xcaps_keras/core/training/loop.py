@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 from collections.abc import Callable
 from contextlib import closing, nullcontext
 from pathlib import Path
@@ -16,7 +17,7 @@ from xcaps_keras.core.policy import precision_policy
 from xcaps_keras.core.runs import MODEL_FILE, SUMMARY_FILE
 from xcaps_keras.core.settings import TrainingSettings
 from xcaps_keras.core.training.checkpoints import CHECKPOINT_FILE, Checkpoint
-from xcaps_keras.core.training.devices import choose_precision, report_devices
+from xcaps_keras.core.training.devices import choose_precision, report_devices, true_float32
 from xcaps_keras.core.training.epochs import Epochs
 from xcaps_keras.core.training.faults import explained_failures, fold_lock
 from xcaps_keras.core.training.history import HistoryWriter
@@ -51,7 +52,8 @@ def train_fold(
             f"batch_size {settings.batch_size} can't be split evenly over {devices} devices. "
             f"Set it to a multiple of {devices}."
         )
-    with explained_failures(folder), fold_lock(folder) if is_writer() else nullcontext():
+    lock = fold_lock(folder) if is_writer() else nullcontext()
+    with explained_failures(folder), lock, true_float32():
         if not resume:
             refuse_used_fold(folder)
         if (folder / SUMMARY_FILE).exists():
@@ -108,10 +110,25 @@ def _train(
         with strategy.scope():
             task = make_task()
         steps = Steps(task, settings, strategy, precision, first_step=step)
+        _report_size(steps)
         checkpoint.restore(steps.variables)
         with closing(HistoryWriter(folder)) if is_writer() else nullcontext() as history:
             Epochs(steps, settings, checkpoint, history).run()
     return task
+
+
+def _report_size(steps: Steps) -> None:
+    def count(variables: list[Any]) -> int:
+        return sum(math.prod(variable.shape) for variable in variables)
+
+    model = steps.task.model
+    # A checkpoint holds the best weights too, and lies beside the last one while it is written.
+    disk_bytes = 2 * 4 * (count(steps.variables) + count(model.weights))
+    logger.info(
+        "%s of the model's %s weights are trained. The fold needs about %s MB of disk.",
+        *(f"{count(model.trainable_weights):,}", f"{count(model.weights):,}"),
+        f"{math.ceil(disk_bytes / 1e6):,}",
+    )
 
 
 def _publish(task: Task, checkpoint: Checkpoint, export: Export) -> dict[str, Any]:

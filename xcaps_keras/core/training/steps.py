@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from xcaps_keras.core.progress import progress
 from xcaps_keras.core.settings import TrainingSettings
 from xcaps_keras.core.training.batches import batches, steps_per_epoch
 from xcaps_keras.core.training.optimizer import Optimizer
@@ -55,7 +56,7 @@ class Steps:
         """The mean validation losses, with the averaged weights if that is on."""
         self._swap()
         sums: Counter[str] = Counter()
-        for _ in range(self.count("validation")):
+        for _ in progress(range(self.count("validation")), "Validating", unit="step"):
             losses = self._validate(self._validation_batches)
             sums.update({name: value.numpy().item() for name, value in losses.items()})
         self._swap()
