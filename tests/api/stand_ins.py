@@ -111,7 +111,7 @@ class Oracle:
         self.error, self.concepts = np.mean(folds) / 10, {}
 
     @classmethod
-    def load(cls, run, folds):
+    def load(cls, run, folds, concept_folds):
         return cls(folds)
 
     def predict_table(self, table, nodules):
@@ -124,5 +124,5 @@ class Oracle:
         }
         return SimpleNamespace(frame=frame, outputs=outputs, failures=[])
 
-    def predict(self, images, spacings):
+    def predict(self, images, *arguments, checked):
         return {"malignancy": np.full(len(images), 3.0)}

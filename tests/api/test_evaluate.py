@@ -2,12 +2,16 @@
 
 import json
 import shutil
+import subprocess
 from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
 import pytest
+import SimpleITK as sitk
+from PIL import Image
+from sklearn.metrics import roc_auc_score
 
 from data_prep.lidc.database import annotated_scans
 from tests.api.stand_ins import HOSTILE, Oracle, SpotFinder, write_run, write_spots
@@ -17,6 +21,7 @@ from xcaps_keras.core.report.plan import plan_evaluation
 from xcaps_keras.core.report.provenance import data_notes
 from xcaps_keras.core.runs import Run
 from xcaps_keras.core.schema import DISCLAIMER, OUTLINES, OUTLINES_NOTICE
+from xcaps_keras.nodules.evaluate.known_pixels import nodule_digests
 from xcaps_keras.radiographs.evaluate import scoring as evaluate_radiographs
 from xcaps_keras.sources import open_nodules, open_radiographs
 
@@ -91,11 +96,11 @@ def test_each_fold_scores_its_own_test_images(make_run):
 def test_the_blanking_and_border_tests_can_fail(sound, make_run, spots, monkeypatch):
     monkeypatch.setattr(SpotFinder, "trims_borders", sound)
     monkeypatch.setattr(SpotFinder, "box_shift", 0 if sound else 6)
-    run = make_run()
+    run = make_run(folds=range(5))
     (scored,) = evaluate(run, data=spots)["runs"]
     assert scored["blanking_test"]["own_box"]["value"] == pytest.approx(0.8 * sound)
     assert scored["border_test"]["calls_changed"]["value"] == (0 if sound else 0.25)
-    page = (run / "evaluation" / "report.html").read_text("utf-8")
+    page = (run / "evaluation-spots" / "report.html").read_text("utf-8")
     assert ("Not shown: blanking" in page) == ("A white border moves" in page) == (not sound)
 
     groups = scored["subgroups"][HOSTILE]
@@ -126,19 +131,21 @@ def test_folds_that_share_a_test_set_are_averaged(make_run):
 
 
 def test_moved_data_is_refused_and_can_be_scored_whole(make_run, spots, tmp_path):
-    run = make_run()
+    run = make_run(folds=(0, 3))
     moved = shutil.move(spots, tmp_path / "moved")
     with pytest.raises(InputError, match=r"has moved.*\n.*data\.source"):
         evaluate(run)
     (scored,) = evaluate(run, data=moved)["runs"]
-    assert scored["data"]["cases"] == 40
+    assert (scored["data"]["cases"], scored["data"]["left_out"]) == (16, 12)
+    rows = read_predictions(run / "evaluation-moved").groupby("fold")["image"].agg(set)
+    assert rows.to_dict() == {str(at): set(Run.open(run).splits[at].test) for at in (0, 3)}
+    assert not (run / "evaluation").exists()
     assert scored["data"]["baselines_fitted_on"] == "training parts"
-    assert "20 of these 20 patients overlap" in scored["warnings"][0]
-    assert "1 uncertain labels are left out of the figures." in scored["notes"]
+    assert "12 patients are left out" in scored["warnings"][0]
 
 
 def test_changed_data_is_refused_and_unreadable_images_are_named(make_run, spots, tmp_path):
-    run = make_run()
+    run = make_run(folds=range(5))
     next(spots.glob("2=*")).write_bytes(b"cut short")
     with pytest.raises(InputError, match="has changed since"):
         evaluate(run)
@@ -146,7 +153,10 @@ def test_changed_data_is_refused_and_unreadable_images_are_named(make_run, spots
     with pytest.raises(InputError, match=r"1 of the images could not be read.*\n.*2="):
         evaluate(run, data=spots, out=tmp_path / "out")
     (scored,) = json.loads((tmp_path / "out" / "metrics.json").read_text("utf-8"))["runs"]
-    assert scored["data"]["cases"] == 39
+    assert (scored["data"]["cases"], scored["unreadable"]) == (39, 1)
+    assert "1 uncertain labels are left out of the figures." in scored["notes"]
+    assert "2=" in (tmp_path / "out" / "unreadable.txt").read_text("utf-8")
+    assert ".png" not in (tmp_path / "out" / "metrics.json").read_text("utf-8")
     assert scored["data"]["baselines_fitted_on"] == "scored data"
 
 
@@ -154,6 +164,8 @@ def test_other_patients_without_boxes_and_with_fewer_findings(make_run, tmp_path
     other = write_spots(tmp_path / "other", count=4)
     (other / "boxes.csv").unlink()
     labels = pd.read_csv(other / "labels.csv").drop(columns=["Rare", "view"]).assign(patient="new")
+    for image in labels["image"]:
+        Image.open(other / image).resize((50, 50)).save(other / image)
     labels.rename(columns=str.upper).to_csv(other / "labels.csv", index=False)
     (scored,) = evaluate(make_run(), data=other)["runs"]
     assert scored["warnings"] == []
@@ -161,7 +173,7 @@ def test_other_patients_without_boxes_and_with_fewer_findings(make_run, tmp_path
     assert scored["localisation"] == {}
 
 
-def test_runs_side_by_side(make_run, tmp_path):
+def test_runs_side_by_side(make_run, tmp_path, caplog):
     runs = [make_run("a/run"), make_run("b/run", supervised_boxes=5)]
     comparison = evaluate(runs)["comparison"]
     assert comparison["same_cases"]
@@ -171,9 +183,29 @@ def test_runs_side_by_side(make_run, tmp_path):
     order = ["Weakly supervised", "<th>a/run", "Box-supervised", "<th>b/run", "<details"]
     assert sorted(order, key=page.index) == order
 
+    assert "different cases" not in caplog.text
     comparison = evaluate([runs[0], make_run("c", folds=(2,))], out=tmp_path)["comparison"]
     assert (comparison["same_cases"], comparison["minus_first"]) == (False, {})
     assert "different test sets" in (tmp_path / "report.html").read_text("utf-8")
+    assert "scored on different cases" in caplog.text
+
+
+def test_runs_that_differ_in_their_seed_are_averaged_and_their_tables_compile(make_run, tmp_path):
+    runs = [make_run("a_1 & 50%", folds=(0, 1)), make_run("boxes", supervised_boxes=5)]
+    runs.append(shutil.copytree(runs[0], tmp_path / "[Müller] 結節 #2"))
+    config = json.loads((runs[2] / "config.json").read_bytes())
+    config["settings"]["seed"] = 1
+    (runs[2] / "config.json").write_text(json.dumps(config))
+    (group,) = evaluate(runs, out=tmp_path / "out")["over_seeds"]
+    assert group["runs"] == [runs[0].name, runs[2].name]
+    assert group["summary"]["auc"] == {"mean": 1, "sd": 0, "count": 2}
+    latex = (tmp_path / "out" / "tables.tex").read_text("ascii")
+    assert r"\textless{}script\textgreater{} \$\textbackslash{}x\$" in latex
+    if not shutil.which("pdflatex"):
+        pytest.skip("no pdflatex on the PATH")
+    command = ["pdflatex", "-halt-on-error", "-no-shell-escape", "tables.tex"]
+    done = subprocess.run(command, cwd=tmp_path / "out", capture_output=True, input=b"")
+    assert done.returncode == 0, done.stdout.decode()
 
 
 def nodule_run(folder, data, **settings):
@@ -194,6 +226,31 @@ def test_nodules_are_pooled_over_the_folds_and_scored_on_the_cohort(real_data, t
     assert scored["summary"]["constant"]["mae"]["value"] == pytest.approx(np.mean(constant_errors))
     assert scored["summary"]["diameter"]["auc"]["value"] > 0.7
     assert "a subset, 20 of 1,010 patients" in scored["notes"][0]
+
+    rows = read_predictions(run / "evaluation").query("scored")
+    folds = pd.read_csv(run / "evaluation" / "folds.csv", dtype={"fold": str}).set_index("fold")
+    for fold, own in rows.groupby("fold"):
+        malignant = own["true_malignancy"] > 3
+        auc = roc_auc_score(malignant, own["p_malignant"]) if malignant.nunique() > 1 else np.nan
+        right = (own["p_malignant"] >= 0.5) == malignant
+        expected = [len(own), auc, right.mean(), int(fold) / 10]
+        np.testing.assert_allclose(
+            folds.loc[fold, ["cases", "auc", "accuracy", "mae"]].tolist(), expected, atol=1e-9
+        )
+    mae = scored["over_folds"]["mae"]
+    assert (mae["mean"], mae["sd"]) == pytest.approx((0.2, np.std(np.arange(5) / 10, ddof=1)))
+    assert (run / "evaluation" / "figures" / "malignancy-by-fold.svg").is_file()
+    readings = table.readings.merge(rows[["nodule", "malignancy"]], on="nodule")
+    near = (readings["malignancy_x"] - (readings["malignancy_y"] + 0.5) // 1).abs() <= 1
+    assert scored["summary"]["model"]["within_one_each_reader"]["value"] == pytest.approx(
+        near.mean()
+    )
+    best = max(((cohort - c).abs() <= 1).mean() for c in np.arange(1, 5, 0.05))
+    assert 0.3 < scored["summary"]["constant"]["within_one_unrounded"]["value"] <= best + 0.1
+
+    (alone,) = evaluate(run, fold=3)["runs"]
+    assert (alone["folds"], alone["summary"]["model"]["mae"]["value"]) == ([3], pytest.approx(0.3))
+    assert set(read_predictions(run / "evaluation-fold-3")["fold"]) == {"3"}
     with pytest.raises(InputError, match="one at a time"):
         evaluate([run, make_run()])
 
@@ -214,6 +271,53 @@ def test_one_reader_with_own_attributes_and_no_masks(real_data, tmp_path):
     assert list(scored["attributes"]) == [HOSTILE]
     assert scored["explanation"]["spread_correlation"]["value"] is None
     assert "<script" not in (run / "evaluation" / "report.html").read_text("utf-8")
+
+
+def renamed_copies(table, nodules, folder):
+    """Cropped off centre, mirrored, and in another format."""
+    folder.mkdir()
+    for at, nodule in enumerate(nodules):
+        image = sitk.GetImageFromArray(table.patch(nodule).image[0, 8:-3, -4:5:-1])
+        image.SetSpacing(table.patch(nodule).spacing)
+        sitk.WriteImage(image, folder / f"{at}.nrrd")
+    rows = [f"n{at},P{at},{at}.nrrd,{at % 2}" for at in range(len(nodules))]
+    (folder / "readings.csv").write_text("\n".join(["nodule,patient,image,outcome", *rows]))
+    return folder
+
+
+def test_the_shipped_models_nodules_are_known_by_their_pixels(real_data, tmp_path):
+    shipped, table = Run.open("shipped"), open_nodules(real_data / "lidc-nodules")
+    nodules = [shipped.splits[fold].test[at] for fold in range(5) for at in (0, 99)]
+    data = renamed_copies(table, nodules, tmp_path / "copies")
+    plan = plan_evaluation(shipped, data, open_nodules, pixels=nodule_digests)
+    assert [(part.folds, part.test) for part in plan.parts] == [
+        ([fold], [f"n{2 * fold}", f"n{2 * fold + 1}"]) for fold in range(5)
+    ]
+    plan = plan_evaluation(shipped, data, open_nodules, fold=1, pixels=nodule_digests)
+    assert (plan.left_out, plan.parts[0].test) == (8, ["n2", "n3"])
+    (data / "readings.csv").write_text("nodule,patient,image,outcome\nn,P,0.nrrd,1")
+    with pytest.raises(InputError, match="learned from every patient"):
+        evaluate("shipped", data=data, fold=1, out=tmp_path / "out")
+
+
+def test_a_run_whose_test_cases_are_copies_of_its_training_cases_is_refused(real_data, tmp_path):
+    table = open_nodules(real_data / "lidc-nodules")
+    table = open_nodules(renamed_copies(table, [*table.nodules.index[:10]] * 2, tmp_path / "data"))
+    run = write_run(tmp_path / "run", table, table.patients, {}, folds=range(5))
+    with pytest.raises(InputError, match=r"its own test cases, such as n\d+"):
+        evaluate(run)
+
+
+def test_patients_that_the_initial_weights_saw_are_left_out(real_data, tmp_path):
+    table = open_nodules(small_table(real_data, tmp_path / "data", patients=40))
+    settings = {"initial_run": "shipped", "head": "curves"}
+    run = write_run(tmp_path / "run", table, table.patients, settings, folds=(0,))
+    (scored,) = evaluate(run)["runs"]
+    tested, kept = Run.open(run).splits[0].test, set(read_predictions(run / "evaluation")["nodule"])
+    assert any(
+        kept == set(tested) & set(split.test) for split in Run.open("shipped").splits.values()
+    )
+    assert scored["data"]["left_out"] == table.patients[list(set(tested) - kept)].nunique() > 0
 
 
 def test_a_missing_image_in_other_data_is_not_blamed_on_the_training_data(real_data, tmp_path):

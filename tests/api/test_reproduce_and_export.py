@@ -3,13 +3,11 @@
 import json
 
 import numpy as np
-import pytest
 import tensorflow as tf
 
 import xcaps_keras
 from tests.conftest import ROOT
 from tests.core.training.tiny_models import write_data
-from xcaps_keras import InputError
 from xcaps_keras.api import reproduce
 from xcaps_keras.core.runs import Run
 
@@ -40,15 +38,13 @@ def test_reproduce_trains_each_row_compares_them_and_goes_on_where_it_stopped(
     assert {file: file.stat().st_mtime_ns for file in before} == before
 
 
-def test_export_writes_the_runs_own_answers_and_spares_a_users_folder(tmp_path):
-    (tmp_path / "1").mkdir()
-    (tmp_path / "1" / "notes.txt").write_text("mine")
-    with pytest.raises(InputError, match="--overwrite"):
-        xcaps_keras.export(STORED, tmp_path)
-    assert (tmp_path / "1" / "notes.txt").read_text() == "mine"
-
-    folder = xcaps_keras.export(STORED, tmp_path, overwrite=True)
-    assert folder == tmp_path / "1"
+def test_export_writes_the_runs_own_answers_as_the_next_version(tmp_path):
+    for name in ("1", "9", "10", "2026-notes"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "notes.txt").write_text("mine")
+    folder = xcaps_keras.export(STORED, tmp_path)
+    assert folder == tmp_path / "11"
+    assert len(list(tmp_path.glob("*/notes.txt"))) == 4
     mask = np.hypot(*np.indices((41, 41)) - 20) < 8
     image = np.where(mask, 40, -800)
     request = {"image": [image], "spacing": [(0.7, 0.7)], "mask": [mask]}

@@ -23,6 +23,7 @@ from xcaps_keras.nodules.model.predictor import NoduleModel
 from xcaps_keras.nodules.train.transfer import start_from_run
 
 SMALL_PAPER = {"patch_size": 16, "filters": 8, "primary_types": 2}
+TEXT = ["prediction_set", "nodule_found", "warning"]
 
 
 @pytest.fixture(scope="module")
@@ -60,7 +61,7 @@ def test_predictions_need_no_label_or_mask_and_ignore_row_order(run, data, real_
     bare = small_table(real_data, tmp_path, change=lambda rows: rows[["nodule", "image"]][::-1])
     xcaps_keras.predict(bare, run=run, out=tmp_path / "bare.csv")
     written = pd.read_csv(tmp_path / "bare.csv", index_col="nodule")
-    full = xcaps_keras.predict(data, run=run).set_index("nodule").drop(columns="prediction_set")
+    full = xcaps_keras.predict(data, run=run).set_index("nodule").drop(columns=TEXT)
     np.testing.assert_allclose(written.loc[full.index, full.columns], full, atol=1e-4)
     assert set(ATTRIBUTES) < set(full)
     shares, levels = full[[f"p{level}" for level in range(1, 6)]].to_numpy(), np.arange(1, 6)
@@ -76,7 +77,9 @@ def test_an_unreadable_image_is_named_and_the_rest_are_predicted(run, real_data,
     (tmp_path / "readings.csv").write_text(f"nodule,image\nbad,cut.nii.gz\n007,{good}\n")
     with pytest.raises(InputError, match=r"cut\.nii\.gz"):
         xcaps_keras.predict(tmp_path, run=run, out=tmp_path / "out.csv")
-    assert pd.read_csv(tmp_path / "out.csv", dtype=str)["nodule"].tolist() == ["007"]
+    rows = pd.read_csv(tmp_path / "out.csv", dtype={"nodule": str}, index_col="nodule")
+    assert rows["malignancy"].notna().to_dict() == {"bad": False, "007": True}
+    assert "cut.nii.gz" in rows.at["bad", "warning"]
     with pytest.raises(InputError, match="would be lost"):
         xcaps_keras.predict(tmp_path, run=run, out=tmp_path / "readings.csv")
 

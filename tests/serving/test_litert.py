@@ -19,6 +19,7 @@ from xcaps_keras.finder import views
 from xcaps_keras.nodules.data.pipeline import cut_patches, warp
 from xcaps_keras.nodules.model.ensemble import view_turns, views_by_fold
 from xcaps_keras.nodules.model.lite import LiteGraph, ViewCutter
+from xcaps_keras.nodules.model.predictor import NoduleModel
 from xcaps_keras.nodules.settings import NoduleSettings
 
 STALE = "The shipped LiteRT copy is out of date. Run .ci/ship-fast --all."
@@ -51,10 +52,10 @@ def test_the_shipped_xcaps_answers_as_its_keras_folds_do(patches):
     )
     np.testing.assert_array_equal(many["logits"], np.tile(lite["logits"], (8, 1)))  # in threads
     assert len(model.networks) == 5
-    assert not is_lite(model)  # the caller may now change the weights
+    assert is_lite(model)
+    model = NoduleModel(model.settings, model.networks, model._stored.calibrations)
     assert_same(lite, model.predict(*patches, assume=assume))
-    np.testing.assert_allclose(model.curves.points, model._graph.curves.points, atol=1e-6)
-    assert is_lite(xcaps_keras.load_model())
+    np.testing.assert_allclose(model.curves.points, xcaps_keras.load_model().curves.points, 0, 1e-6)
 
 
 @pytest.mark.parametrize("file", finder.FINDER_FILES, ids=lambda file: file.stem)

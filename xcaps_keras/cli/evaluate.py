@@ -2,6 +2,7 @@ from argparse import ArgumentParser, Namespace
 
 import xcaps_keras
 from xcaps_keras.cli import options
+from xcaps_keras.core.schema import FOLDS
 
 SUMMARY = "score runs beside their baselines, and write a report"
 
@@ -16,8 +17,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--out",
         metavar="DIR",
-        help="for metrics.json, predictions.csv and report.html (default: RUN/evaluation)",
+        help="for the report (default: RUN/evaluation, or with --data RUN/evaluation-NAME)",
     )
+    parser.add_argument("--fold", type=int, choices=range(FOLDS), help="score this fold alone")
     parser.add_argument("--scans", metavar="DIR", help="the folder of a candidates CSV's scans")
     parser.add_argument(
         "--threshold",
@@ -35,5 +37,6 @@ def run(arguments: Namespace) -> None:
         out=arguments.out,
         scans=arguments.scans,
         threshold=arguments.threshold,
+        fold=arguments.fold,
         overwrite=arguments.overwrite,
     )

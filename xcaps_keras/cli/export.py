@@ -10,7 +10,12 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "run", metavar="RUN", help="a run folder, `shipped` or `shipped-decaps`; folds are averaged"
     )
-    parser.add_argument("--out", required=True, metavar="DIR", help="the model goes to DIR/1/")
+    parser.add_argument(
+        "--out",
+        required=True,
+        metavar="DIR",
+        help="the model goes to DIR/1/, or to the next free number",
+    )
     parser.add_argument(
         "--format",
         choices=("saved_model", "litert"),

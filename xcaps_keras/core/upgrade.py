@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 CONCEPTS_FOLDER = "concepts"  # in an adapted run: a copy of the run whose networks it uses
-_RETIRED_SETTINGS: tuple[str, ...] = ()  # a model's own file holds all that they decided
+_RETIRED_SETTINGS = ("head_gain",)  # a model's own file holds all that they decided
 
 
 def upgraded(config: dict[str, Any], folder: Path) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import numpy as np
 from xcaps_keras.core.errors import InputError
 from xcaps_keras.ct.checks import check_spacing
 from xcaps_keras.ct.patch_values import fault_of
-from xcaps_keras.ct.volume_header import VolumeHeader
+from xcaps_keras.ct.volume_header import StatedSpacing, VolumeHeader
 from xcaps_keras.ct.volumes import (
     clip_hounsfield,
     open_volume,
@@ -83,11 +83,13 @@ def is_whole_scan(file: Path) -> bool:
     return bool(sides.max() > _NARROWEST_CHEST_MM)
 
 
-def read_patch(image_file: Path, mask_files: Sequence[Path | None] | None = None) -> Patch:
+def read_patch(
+    image_file: Path, mask_files: Sequence[Path | None] | None = None, spacing: StatedSpacing = None
+) -> Patch:
     """`mask_files` has an entry per reader: `None` where that reader drew nothing."""
     if not (volume_suffix(image_file) or volume_format(image_file)):  # pictures have no mm
         raise InputError(f"{image_file} is not a NIfTI, NRRD or MHD file. Save the patch as one.")
-    image = open_volume(image_file)
+    image = open_volume(image_file).with_spacing(spacing)
     check_spacing(image.affine, image.size, image_file)
     shape, affine = _upright(image)
     if min(shape[1:]) < _SMALLEST_SIDE:
@@ -104,7 +106,7 @@ def read_patch(image_file: Path, mask_files: Sequence[Path | None] | None = None
     voxels, _ = to_lps(image.read(), image.affine)
     judged = voxels[len(voxels) // 2] if np.isfinite(voxels).all() else np.vstack(voxels)
     if fault := fault_of(judged.astype(np.float32)):
-        raise InputError(f"{image_file} {fault}")
+        raise InputError(fault, file=image_file)
     masks = None
     if mask_files is not None:
         masks = np.zeros((len(mask_files), *shape), bool)
@@ -116,6 +118,8 @@ def read_patch(image_file: Path, mask_files: Sequence[Path | None] | None = None
 
 def _read_mask(mask: VolumeHeader, image: VolumeHeader) -> np.ndarray:
     """The mask's voxels above 0, on the image's grid. Its header places it, if it has one."""
+    if image.stated:
+        mask = mask.with_spacing(image.stated)
     (shape, affine), (mask_shape, mask_affine) = _upright(image), _upright(mask)
     is_alike = mask_shape == shape and np.allclose(_pixel_mm(mask_affine), _pixel_mm(affine), 1e-3)
     if mask.is_blank and not image.is_blank and not is_alike:

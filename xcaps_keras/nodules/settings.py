@@ -59,7 +59,6 @@ class NoduleSettings(TrainingSettings):
     head: Literal["vectors", "curves"] = Field(
         "vectors", description="Malignancy from whole capsules, or from a curve for each score"
     )
-    head_gain: float = Field(1.0, gt=0, description="Multiplies the `vectors` head's kernel")
     initial_run: str = Field("", description="Start from this run's weights, or from `shipped`")
 
     target: Literal["distribution", "mean"] = Field(

@@ -45,7 +45,11 @@ class NoduleStudy:
     def splits(self) -> dict[int, Split]:
         nodules = self.table.nodules
         return make_splits(
-            nodules["patient"], nodule_strata(nodules), self.settings, given=nodules.get(SPLIT)
+            nodules["patient"],
+            nodule_strata(nodules),
+            self.settings,
+            given=nodules.get(SPLIT),
+            keys=self.table.pixel_keys,
         )
 
     def task(self, split: Split) -> NoduleTask:

@@ -9,8 +9,10 @@ from xcaps_keras.core.kinds import Kind, Source
 from xcaps_keras.core.predictions import Predictions
 from xcaps_keras.core.runs import Run
 from xcaps_keras.ct.table import NoduleTable
+from xcaps_keras.finder.finder import Finder
 from xcaps_keras.nodules.model.predictor import NoduleModel
 from xcaps_keras.review.candidates import predict_candidates
+from xcaps_keras.review.patches import predict_patches
 
 
 def predict_nodules(
@@ -28,5 +30,4 @@ def predict_nodules(
             f"--scans is for a candidates CSV, and {source.path} is none. Leave it out."
         )
     table = open_table(source.path, labelled=False)
-    scored = NoduleModel.load(run).predict_table(table, keep=())
-    return Predictions(scored.frame, scored.failures)
+    return predict_patches(NoduleModel.load(run), table, Finder.load())

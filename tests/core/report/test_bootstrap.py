@@ -75,6 +75,18 @@ def test_within_one_rounds_halves_up_and_skips_blanks():
     assert scores["mae"] == pytest.approx((1.9 + 1.1 + 1.0) / 3)
 
 
+@pytest.mark.parametrize("too_high", [0.0, 0.03, 0.15])
+def test_the_calibration_errors_interval_holds_its_estimate_and_the_truth(too_high):
+    random, bootstrap, covered = np.random.default_rng(0), Bootstrap.over(range(400), 400), []
+    for _ in range(40):
+        chance = pd.Series(random.uniform(0.15, 1, 400))
+        truth = (random.random(400) < chance - too_high).astype(float)
+        error = summarise(calibration_scores(bootstrap, truth, chance))["calibration_error"]
+        assert error["low"] < error["value"] < error["high"] < error["value"] + 0.06
+        covered.append(error["low"] <= too_high <= error["high"])
+    assert np.mean(covered) >= 0.9
+
+
 def test_calls_and_calibration_worked_by_hand():
     bootstrap = Bootstrap.over(list("abcdef"))
     truth, chance = pd.Series([1, 1, 0, 0, 0, np.nan]), pd.Series([1, 0.25, 0.25, 0.95, 0, 0.5])

@@ -44,12 +44,16 @@ def test_each_figure_is_in_a_table_with_its_interval():
 
 def test_an_evaluation_replaces_its_own_files_alone(tmp_path, monkeypatch):
     monkeypatch.setattr("xcaps_keras.core.report.writing.render_page", lambda *_, **__: None)
+    monkeypatch.setattr("xcaps_keras.core.report.writing.latex_tables", lambda _: "tables")
 
     def write(title, overwrite=False):
-        metrics, pictures = {"summary": {"model": {"cases": 1}}}, {"charts": [chart(title)]}
+        metrics, pictures = (
+            {"summary": {"model": {"cases": 1}}, "by_fold": {}},
+            {"charts": [chart(title)]},
+        )
         result = Result(metrics, pd.Series(), pd.DataFrame({"nodule": ["a"]}), pictures=pictures)
-        with report_folder(tmp_path, overwrite):
-            write_report(tmp_path, "nodules", {"run": result}, overwrite)
+        with report_folder(tmp_path, overwrite) as stage:
+            write_report(stage, "nodules", {"run": result})
 
     write("first")
     (tmp_path / "figures" / "mine.svg").write_text("mine")

@@ -12,7 +12,6 @@ from xcaps_keras.ct.table import read_nodule_table
 from xcaps_keras.layers.malignancy_heads import CurveHead
 from xcaps_keras.nodules.model.curve_fit import fit_curves
 from xcaps_keras.nodules.model.curves import Curves, directions_of
-from xcaps_keras.nodules.train.calibration import platt_scaling
 from xcaps_keras.ops.losses import length_loss
 
 SCALES = {**ATTRIBUTE_SCALES, "size": SIZE_RANGE_MM, "calcification": (0.0, 1.0)}
@@ -96,14 +95,6 @@ def test_a_length_beyond_the_end_of_its_scale_is_no_error_for_a_target_there():
     targets, lengths = np.float32([[0.1, 0.9, 0.2, 0.1], [0.02, 0.97, 0.02, 0.3]])
     losses = length_loss("absolute", targets, lengths, margin=0.1)
     np.testing.assert_allclose(losses, np.hypot([0, 0, 0.18, 0.2], 0.02) - 0.02, atol=1e-6)
-
-
-def test_platt_scaling_sharpens_timid_probabilities():
-    random = np.random.default_rng(0)
-    odds = random.normal(size=4000)
-    truths = random.uniform(size=4000) < expit(2.5 * odds + 0.5)
-    assert platt_scaling(expit(odds), truths) == pytest.approx([2.5, 0.5], abs=0.2)
-    assert platt_scaling(np.zeros(0), np.zeros(0)) == pytest.approx([1, 0])
 
 
 @pytest.fixture(scope="module")

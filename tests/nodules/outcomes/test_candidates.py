@@ -1,11 +1,9 @@
 import numpy as np
-import pandas as pd
 import pytest
 
 from xcaps_keras import InputError, evaluate, train
 from xcaps_keras.api.outcomes import opener_of
-from xcaps_keras.core.report.overlap import shared_patients
-from xcaps_keras.core.report.plan import Earlier, Part
+from xcaps_keras.core.report.overlap import Learned
 from xcaps_keras.core.runs import Run
 from xcaps_keras.registry import NODULES
 
@@ -44,18 +42,10 @@ def test_faulty_rows_are_named(tmp_path, columns, rows, message):
 def test_the_shipped_models_patients_are_known_by_series_and_by_name(tmp_path):
     rows = [f"{LIDC_0003},1,2,3,1,p", "lidc-idri-0013,1,2,3,1,q", "2021-03-04,1,2,3,0,r"]
     rows.append("LIDC-IDRI-9999,1,2,3,0,s")
-    cases = table_of(tmp_path, f"{HEADER},outcome,patient", *rows).nodules
-    shipped = Run.open("shipped")
-    assert shared_patients(shipped, cases, None) == {"p", "q"}
-
-
-def test_overlap_with_an_initial_run_is_counted_fold_by_fold():
-    shipped = Run.open("shipped")
-    tested = shipped.splits[1].test
-    cases = pd.DataFrame({"patient": [nodule[:4] for nodule in tested]}, tested)
-    parts = [Part([0], [], tested)]
-    assert Earlier(shipped, {0: [1]}).shared_patients(cases, parts) == set()
-    assert Earlier(shipped, {0: [2]}).shared_patients(cases, parts) == set(cases["patient"])
+    table = table_of(tmp_path, f"{HEADER},outcome,MRN", *rows)
+    learned = Learned(Run.open("shipped"), None, lambda table, ids: ())
+    folds = learned.folds_by_patient(table, table.nodules.index)
+    assert [len(folds[patient]) for patient in "pqrs"] == [4, 4, 0, 0]
 
 
 def test_what_cannot_be_trained_or_scored_is_refused_with_its_fix(tmp_path):

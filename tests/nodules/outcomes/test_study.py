@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -25,32 +24,36 @@ def read_run(folder):
 
 @pytest.fixture(scope="module")
 def home(real_data, tmp_path_factory):
-    """Both pages have been followed here, with one fold of the shipped model for all five."""
+    """Both pages have been followed here, with one fold of the shipped model for all five.
+
+    Of the 32 patients, that fold learned from two.
+    """
     folder = tmp_path_factory.mktemp("study")
-    small_table(real_data, folder / "lidc", patients=30)
-    others = shutil.ignore_patterns("fold-[1-4]", "decaps")
+    split = Run.open("shipped").splits[4]
+
+    def chosen(readings):
+        held_out, seen = (
+            readings["patient"][readings["nodule"].isin(part)].unique()
+            for part in (split.test, split.train)
+        )
+        return readings[readings["patient"].isin([*held_out[:30], *seen[:2]])]
+
+    small_table(real_data, folder / "lidc", 720, chosen)
+    others = shutil.ignore_patterns("fold-[0-3]", "decaps", "finder", "litert")
     shutil.copytree(Run.open("shipped").path, folder / "initial", ignore=others)
-    load = NoduleModel.load
-    loaded = cache(lambda path, folds: load(Run.open(path), folds))
-
-    def load_once(run, folds=None):
-        return loaded(run.path.resolve(), tuple(folds or run.finished_folds()))
-
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(NoduleModel, "load", load_once)
         patch.setattr("xcaps_keras.nodules.evaluate.outcome_metrics.CASES_SHOWN", 1)
         run_page("docs/how-to/validate-on-my-outcomes.md", folder, {"shipped": "initial"})
         run_page("docs/how-to/adapt-to-my-outcomes.md", folder, {"=shipped": "=initial"})
         yield folder
 
 
-def test_validation_is_against_the_outcomes_and_warns_of_known_patients(home):
+def test_validation_is_against_the_outcomes_and_leaves_out_known_patients(home):
     scored, rows = read_run(home / "validation")
     given = pd.read_csv(home / "outcomes.csv", index_col="nodule")
     malignant = given["outcome"][rows.index] == "malignant"
     model, ruler = (scored["summary"][name] for name in ("model", "diameter"))
     auc, ruler_auc = (roc_auc_score(malignant, rows[name]) for name in ("p_malignant", "size"))
-    assert len(rows) == len(given)
     assert model["auc"]["value"] == pytest.approx(auc)
     assert auc > 0.8
     assert scored["model_minus"]["diameter"]["auc"]["value"] == pytest.approx(auc - ruler_auc)
@@ -60,12 +63,9 @@ def test_validation_is_against_the_outcomes_and_warns_of_known_patients(home):
     assert ruler["specificity"]["value"] == pytest.approx((rows["size"][~malignant] < 8).mean())
     assert sum(group["cases"] for group in scored["by_size"].values()) == len(rows)
 
-    split = Run.open(home / "initial").splits[0]
-    seen = given["patient"][given.index.isin(split.train + split.validation)].nunique()
-    assert 0 < seen < given["patient"].nunique()
-    assert (
-        f"{seen} of these {given['patient'].nunique()} patients overlap" in scored["warnings"][-1]
-    )
+    unseen = given.index.isin(Run.open(home / "initial").splits[4].test)
+    assert set(rows.index) == set(given.index[unseen])
+    assert scored["data"]["left_out"] == given["patient"][~unseen].nunique() > 0
 
 
 def test_adapting_keeps_the_concepts_and_scores_each_fold_on_other_patients(home):
@@ -78,12 +78,11 @@ def test_adapting_keeps_the_concepts_and_scores_each_fold_on_other_patients(home
     assert scored["summary"]["model"]["auc"]["value"] == pytest.approx(auc)
     assert auc > 0.8
     assert (scored["faithfulness"]["answer"], scored["faithfulness"]["failed"]) == ("p_outcome", [])
-    assert "began with the weights of initial" in scored["warnings"][-1]
+    assert set(rows.index) == set(before.index)  # the concepts learned from the others
 
-    held_out = rows.loc[run.splits[2].test]
-    assert set(held_out["threshold"].round(6)) == {
-        round(rows.drop(held_out.index)["true_outcome"].mean(), 6)
-    }
+    held_out = rows[rows["fold"] == 2]
+    learned = pd.read_csv(home / "outcomes.csv", index_col="nodule").drop(run.splits[2].test)
+    np.testing.assert_allclose(held_out["threshold"], (learned["outcome"] == "malignant").mean())
     alone = NoduleModel.load(run, [2]).predict_table(
         open_nodules(home / "outcomes.csv"), held_out.index
     )
@@ -112,7 +111,10 @@ def test_ratings_and_outcomes_are_both_scored(real_data, home):
         rating = readings.groupby("nodule")["malignancy"].transform("mean")
         return readings.assign(outcome=(rating < 3).astype(int).where(rating != 3))
 
-    data = small_table(real_data, home / "both", 6, contrary)
+    tested = Run.open("shipped").splits[4].test
+    data = small_table(
+        real_data, home / "both", 40, lambda rows: contrary(rows[rows["nodule"].isin(tested)])
+    )
     (scored,) = evaluate(home / "adapted", data=data, out=data / "out", threshold=0.9)["runs"]
     rated = scored["ratings"]["summary"]["model"]
     assert scored["summary"]["model"]["auc"]["value"] < 0.5 < rated["auc"]["value"]
@@ -134,4 +136,4 @@ def test_positions_in_a_scan(real_data, home):
     scored, rows = read_run(home / "scanned")
     assert rows["true_outcome"].tolist() == [1, 0]
     assert scored["summary"]["model"]["auc"]["value"] == 1
-    assert "1 of these 1 patients overlap" in scored["warnings"][-1]
+    assert scored["data"]["left_out"] == 0

@@ -2,7 +2,7 @@
 
 import base64
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from numbers import Real
 from typing import Any
 
@@ -18,17 +18,21 @@ _LONGEST_NAME = 100
 Tree = Mapping[str, Any]
 
 
-def figure_files(pictures: Mapping[str, Mapping[str, list[Picture]]]) -> dict[str, bytes]:
+def figure_files(
+    pictures: Mapping[str, Mapping[str, list[Picture]]], shared: Sequence[Picture] = ()
+) -> dict[str, bytes]:
     """Each run's pictures by their paths. A chart is named by its title, a case by its place."""
-    files: dict[str, bytes] = {}
+    named = [("", "", picture) for picture in shared]
     for run, groups in pictures.items():
         for group, shown in groups.items():
-            for place, picture in enumerate(shown, 1):
-                kind, _, content = picture.uri.removeprefix("data:").partition(";base64,")
-                suffix = _SUFFIXES[kind]
-                name = picture.title if suffix == "svg" else f"{group} {place}"
-                name = f"{run} {name}" if len(pictures) > 1 else name
-                files[_free_path(FIGURES_FOLDER, name, suffix, files)] = base64.b64decode(content)
+            prefix = run if len(pictures) > 1 else ""
+            named += [(prefix, f"{group} {place}", each) for place, each in enumerate(shown, 1)]
+    files: dict[str, bytes] = {}
+    for prefix, place, picture in named:
+        kind, _, content = picture.uri.removeprefix("data:").partition(";base64,")
+        suffix = _SUFFIXES[kind]
+        name = f"{prefix} {picture.title if suffix == 'svg' else place}"
+        files[_free_path(FIGURES_FOLDER, name, suffix, files)] = base64.b64decode(content)
     return files
 
 

@@ -77,11 +77,15 @@ class Bootstrap:
         a, b = _known_together(truth, predicted)
         return 1 - divide(self.mean((a - b) ** 2), self._covariance(a, a))
 
-    def spearman(self, first: ArrayLike, second: ArrayLike) -> Draws:
-        """Rank correlation. Resamples keep the ranks that the rows have in the whole data."""
-        a, b = (rankdata(values, nan_policy="omit") for values in _known_together(first, second))
+    def correlation(self, first: ArrayLike, second: ArrayLike) -> Draws:
+        a, b = _known_together(first, second)
         variances = np.abs(self._covariance(a, a) * self._covariance(b, b))
         return divide(self._covariance(a, b), np.sqrt(variances))
+
+    def spearman(self, first: ArrayLike, second: ArrayLike) -> Draws:
+        """Rank correlation. Resamples keep the ranks that the rows have in the whole data."""
+        pair = _known_together(first, second)
+        return self.correlation(*(rankdata(values, nan_policy="omit") for values in pair))
 
     def _covariance(self, a: np.ndarray, b: np.ndarray) -> Draws:
         return self.mean(a * b) - self.mean(a) * self.mean(b)
@@ -99,8 +103,9 @@ def divide(numerator: Draws, denominator: Draws) -> Draws:
 
 
 def differences(first: Mapping[str, Draws], second: Mapping[str, Draws]) -> dict[str, Draws]:
-    """First less second, for the metrics that both have."""
-    return {name: draws - second[name] for name, draws in first.items() if name in second}
+    """First less second, for the metrics that both have and whose draws are paired."""
+    paired = (name for name in first if name in second and name != "calibration_error")
+    return {name: first[name] - second[name] for name in paired}
 
 
 def summarise(tree: Any) -> Any:

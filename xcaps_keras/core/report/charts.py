@@ -15,6 +15,7 @@ from xcaps_keras.core.report.figures import (
     GUIDE_COLOUR,
     MODEL_COLOUR,
     chart,
+    literal,
 )
 from xcaps_keras.core.report.results import Picture
 
@@ -44,6 +45,20 @@ def roc_picture(title: str, truth: pd.Series, scores: Mapping[str, pd.Series]) -
     axes.legend(loc="lower right", frameon=False, fontsize=9)
     caption = "ROC curves, with their areas." if truth.nunique() == 2 else "One class only: no ROC."
     return chart_picture(figure, title, caption)
+
+
+def compared_roc_picture(title: str, rows: pd.DataFrame, by: str) -> Picture:
+    """A curve for each value of the column `by`, from the columns `truth` and `score`."""
+    figure, axes = chart("1 − specificity", "Sensitivity")
+    axes.plot([0, 1], [0, 1], ":", color=GUIDE_COLOUR, label="Chance")
+    for name, known in rows.dropna(subset=["truth", "score"]).groupby(by, sort=False):
+        if known["truth"].nunique() == 2:
+            false_rate, true_rate, _ = roc_curve(known["truth"], known["score"])
+            area = auc(false_rate, true_rate)
+            label = f"{by.capitalize()} {literal(str(name)[-24:])}: {area:.3f}"
+            axes.plot(false_rate, true_rate, label=label, lw=1.3)
+    axes.legend(loc="lower right", frameon=False, fontsize=8)
+    return chart_picture(figure, title, "ROC curves, with their areas.")
 
 
 def training_picture(histories: Mapping[int, pd.DataFrame]) -> Picture:

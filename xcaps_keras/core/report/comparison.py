@@ -5,7 +5,8 @@ from typing import Any
 
 from xcaps_keras.core.report.bootstrap import differences
 from xcaps_keras.core.report.results import Result
-from xcaps_keras.core.schema import MALIGNANCY, TaskName
+from xcaps_keras.core.schema import MALIGNANCY
+from xcaps_keras.registry import TaskName
 
 Metrics = Mapping[str, Mapping[str, Any]]  # by run
 _REASONS = (
@@ -17,18 +18,18 @@ _REASONS = (
 def compare(task: TaskName, results: Mapping[str, Result]) -> dict[str, Any]:
     runs = {name: result.metrics for name, result in results.items()}
     first, *others = runs
-    same_cases = all(_same_cases(results[first], results[name]) for name in others)
+    are_alike = all(same_cases(results[first], results[name]) for name in others)
     summary = {name: run["summary"]["model"] for name, run in runs.items()}
-    paired = others if same_cases else []
+    paired = others if are_alike else []
     return {
-        "same_cases": same_cases,
+        "same_cases": are_alike,
         "summary": summary,
         "minus_first": {name: differences(summary[name], summary[first]) for name in paired},
         **(_nodule_tables(runs) if task == "nodules" else _radiograph_tables(runs)),
     }
 
 
-def _same_cases(first: Result, second: Result) -> bool:
+def same_cases(first: Result, second: Result) -> bool:
     return (
         first.patients.to_dict() == second.patients.to_dict()
         and first.metrics["data"]["kind"] == second.metrics["data"]["kind"]

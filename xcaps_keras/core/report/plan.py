@@ -3,14 +3,15 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Generic, Protocol, TypeVar
 
 import pandas as pd
 
 from xcaps_keras.core.errors import InputError
 from xcaps_keras.core.files import PathLike
 from xcaps_keras.core.report.charts import training_picture
-from xcaps_keras.core.report.overlap import shared_patients
+from xcaps_keras.core.report.methods import methods_paragraph
+from xcaps_keras.core.report.overlap import Learned, Pixels, cases_of
 from xcaps_keras.core.report.provenance import data_notes
 from xcaps_keras.core.report.results import Result
 from xcaps_keras.core.runs import CONFIG_FILE, HISTORY_FILE, Run
@@ -32,6 +33,7 @@ class Cases(Protocol):
 Table = TypeVar("Table", bound=Cases)
 
 _FEW_PATIENTS = 30
+_CASES_NAMED = 5
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,7 @@ class Part:
     folds: list[int]  # averaged
     train: list[str]  # ids in the plan's `training` table
     test: list[str]  # ids in the plan's `table`
+    earlier_folds: tuple[int, ...] = ()  # those that may answer, of a run that is kept as it is
 
     @property
     def label(self) -> str:
@@ -50,16 +53,8 @@ class Earlier:
     """The run whose weights the scored one began with."""
 
     run: Run
-    folds: Mapping[int, Sequence[int]]  # for each scored fold, those of `run` that it took
-    cases: pd.DataFrame | None = None  # its training table's, if that is still there
-
-    def shared_patients(self, cases: pd.DataFrame, parts: Sequence[Part]) -> set[str]:
-        shared: set[str] = set()
-        for part in parts:
-            taken = {each for fold in part.folds for each in self.folds[fold]}
-            tested = cases[cases.index.isin(part.test)]
-            shared |= shared_patients(self.run, tested, self.cases, taken)
-        return shared
+    # For each scored fold, the one of `run` that it began with. None if they are kept as they are.
+    folds: Mapping[int, int] | None = None
 
 
 @dataclass(frozen=True)
@@ -71,28 +66,39 @@ class Plan(Generic[Table]):
     scored_on: str = "test parts"
     baselines_fitted_on: str = "training parts"
     lacks_training: bool = False  # `training` is then `table`
-    earlier: Earlier | None = None
+    left_out: int = 0  # patients that every fold has learned from
+    restricted: int = 0  # patients that some have
 
     def describe(self, result: Result) -> Result:
         """Add to a result what it was measured on, and every caution that goes with it."""
         run = self.run
         table: Table = self.table
-        folds = run.finished_folds()
+        folds = sorted({fold for part in self.parts for fold in part.folds})
         collapsed = [fold for fold in folds if run.summary(fold)["calibration"].get("collapsed")]
         warnings = [
             f"Fold {fold} collapsed: its output hardly depends on its input. It is in these "
             "figures. Train it again with another --seed, a lower learning_rate or more --epochs."
             for fold in collapsed
         ]
-        notes = [*data_notes(table.kind, _cases(table)["patient"]), *result.notes, *table.notes]
+        notes = [*data_notes(table.kind, cases_of(table)["patient"]), *result.notes, *table.notes]
         if OUTLINES in (table.kind, run.config.data.kind):
             warnings.append(OUTLINES_NOTICE)
         if result.failures:
             warnings.append(f"{len(result.failures)} of the images could not be read or scored.")
-        if self.scored_on == "all":
+        if self.restricted:
             notes.append(
-                f"The {self._unit} that the run was trained on are looked for by their ids. One "
-                "that has been given another id is not recognised."
+                f"Some folds learned from {self.restricted:,} of these {self._unit}, so each of "
+                "those is scored by the other folds alone."
+            )
+        if self.left_out:
+            warnings.append(
+                f"{self.left_out:,} {self._unit} are left out, because the model learned from them."
+            )
+        if self.lacks_training and not run.is_shipped:
+            warnings.append(
+                "The run's training data has moved or changed, so its patients were looked for by "
+                "the ids of their cases alone. The baselines were fitted on the scored data, "
+                "which flatters them."
             )
         if result.patients.nunique() < _FEW_PATIENTS:
             notes.append("With so few patients, the intervals are themselves unreliable.")
@@ -107,52 +113,28 @@ class Plan(Generic[Table]):
                 "kind": table.kind,
                 "cases": len(result.patients),
                 "patients": result.patients.nunique(),
+                "left_out": self.left_out,
                 "knows_patients": self._unit == "patients",
                 "scored_on": self.scored_on,
                 "baselines_fitted_on": self.baselines_fitted_on,
             },
-            "warnings": warnings + self._overlap_warnings(result.patients.index),
+            "warnings": warnings,
             "notes": notes,
-            "unreadable": result.failures,
+            "unreadable": len(result.failures),
+            "methods": methods_paragraph(run, folds),
         }
         files = {fold: run.fold_folder(fold) / HISTORY_FILE for fold in folds}
         histories = {fold: pd.read_csv(file) for fold, file in files.items() if file.is_file()}
         pictures = dict(result.pictures)
         if histories and "charts" in pictures:
             pictures["charts"] = [*pictures["charts"], training_picture(histories)]
-        return replace(result, metrics=about | result.metrics, pictures=pictures)
+        recipe = run.config.model, run.config.data.fingerprint, run.config.settings | {"seed": 0}
+        return replace(result, metrics=about | result.metrics, pictures=pictures, recipe=recipe)
 
     @property
     def _unit(self) -> str:
         """RSNA's ids name images, and don't tell which share a patient."""
         return "images" if self.table.kind == "rsna" else "patients"
-
-    def _overlap_warnings(self, scored: pd.Index) -> list[str]:
-        run, cases = self.run, _cases(self.table).loc[scored]
-        unit, warnings = self._unit, []
-        these = f"these {cases['patient'].nunique()} {unit}"
-        if self.lacks_training and not run.is_shipped:
-            warnings.append(
-                "The run's training data has moved or changed, so only cases that kept their ids "
-                "could be checked for overlap with training."
-            )
-            if self.baselines_fitted_on == "scored data":
-                warnings[0] += " The baselines were fitted on the scored data, which flatters them."
-        training = None if self.lacks_training else _cases(self.training)
-        if self.scored_on == "all" and (shared := len(shared_patients(run, cases, training))):
-            fix = f"Without --data, each fold is scored on {unit} that it never saw."
-            warnings.append(
-                f"By their ids, {shared} of {these} overlap the {unit} that "
-                f"{run.name} was trained on or validated on, so the figures are optimistic. "
-                + ("Leave them out for an external validation." if run.is_shipped else fix)
-            )
-        if self.earlier and (shared := len(self.earlier.shared_patients(cases, self.parts))):
-            warnings.append(
-                f"{run.name} began with the weights of {run.config.settings['initial_run']}. By "
-                f"their ids, {shared} of {these} overlap the {unit} that those "
-                "were trained on or validated on, so the figures are optimistic."
-            )
-        return warnings
 
 
 def plan_evaluation(
@@ -160,32 +142,94 @@ def plan_evaluation(
     data: PathLike | None,
     open_table: Callable[[PathLike], Table],
     earlier: Earlier | None = None,
+    *,
+    fold: int | None = None,
+    pixels: Pixels = lambda table, ids: (),
 ) -> Plan[Table]:
+    """No case is scored by a fold that learned from its patient, or from a copy of its pixels."""
+    folds = run.finished_folds()
+    if fold is not None and fold not in folds:
+        raise InputError(
+            f"{run.name} has no finished fold {fold}. Choose {' or '.join(map(str, folds))}."
+        )
+    folds = folds if fold is None else [fold]
     if data is None:
-        plan = _plan_on_test_parts(run, _training_table(run, open_table))
+        plan = _plan_on_test_parts(run, folds, _training_table(run, open_table))
     else:
-        plan = _plan_on_all(run, open_table(data), open_table)
+        plan = _plan_on_all(run, folds, open_table(data), open_table)
+    learned = [Learned(run, None if plan.lacks_training else plan.training, pixels)]
     if earlier is not None:
+        table = None
         with suppress(InputError):
-            earlier = replace(earlier, cases=_cases(_training_table(earlier.run, open_table)))
-    return replace(plan, earlier=earlier)
+            table = _training_table(earlier.run, open_table)
+        learned.append(Learned(earlier.run, table, pixels))
+    tested = [case for part in plan.parts for case in part.test]
+    return _without_leaks(plan, earlier, *(x.folds_by_patient(plan.table, tested) for x in learned))
 
 
-def _plan_on_test_parts(run: Run, table: Table) -> Plan[Table]:
-    splits = {fold: run.splits[fold] for fold in run.finished_folds()}
-    parts = [Part([fold], split.train, split.test) for fold, split in splits.items()]
+def _without_leaks(
+    plan: Plan[Table],
+    earlier: Earlier | None,
+    own: Mapping[str, set[int]],
+    inherited: Mapping[str, set[int]] | None = None,
+) -> Plan[Table]:
+    """`own` and `inherited` have, by patient, the folds of the two runs that learned from them."""
+    patients = cases_of(plan.table)["patient"].to_dict()
+    began_with = (earlier and earlier.folds) or {}
+    kept = earlier.run.finished_folds() if earlier and not began_with else []
+    tests: dict[tuple[tuple[int, ...], tuple[int, ...]], list[str]] = {}
+    left_out, restricted = set(), set()
+    for part in plan.parts:
+        leaked = [case for case in part.test if own[patients[case]].intersection(part.folds)]
+        if leaked and plan.scored_on != "all":
+            raise InputError(
+                f"{plan.run.name} learned from the patients or the pixels of {len(leaked):,} of "
+                f"its own test cases, such as {', '.join(leaked[:_CASES_NAMED])}. Give each "
+                "patient one id and remove the copies, then train again. Or give other patients "
+                "as --data."
+            )
+        for case in part.test:
+            patient = patients[case]
+            before = inherited[patient] if inherited else set()
+            folds = [
+                f for f in part.folds if not (f in own[patient] or began_with.get(f) in before)
+            ]
+            unseen = [fold for fold in kept if fold not in before]
+            if not folds or (kept and not unseen):
+                left_out.add(patient)
+                continue
+            if (folds, unseen) != (part.folds, kept):
+                restricted.add(patient)
+            tests.setdefault((tuple(unseen), tuple(folds)), []).append(case)
+    if not tests:
+        raise InputError(
+            f"{plan.run.name} learned from every patient that it would be scored on, going by "
+            "their ids or their pixels. Give other patients as --data. If these are other people, "
+            "give them ids that the training data doesn't have."
+        )
+    parts = []
+    for (earlier_folds, answering), test in sorted(tests.items()):
+        train = plan.parts[0].train if plan.lacks_training else _training_ids(plan.run, answering)
+        parts.append(Part(list(answering), train, test, earlier_folds))
+    return replace(plan, parts=parts, left_out=len(left_out), restricted=len(restricted))
+
+
+def _plan_on_test_parts(run: Run, folds: list[int], table: Table) -> Plan[Table]:
+    parts = [Part([fold], [], run.splits[fold].test) for fold in folds]
     if len({frozenset(part.test) for part in parts}) == 1:
-        parts = [Part(list(splits), _training_ids(run), parts[0].test)]
+        parts = [Part(folds, [], parts[0].test)]
     return Plan(run, table, table, parts)
 
 
-def _plan_on_all(run: Run, table: Table, open_table: Callable[[PathLike], Table]) -> Plan[Table]:
-    folds, ids = run.finished_folds(), list(_cases(table).index)
+def _plan_on_all(
+    run: Run, folds: list[int], table: Table, open_table: Callable[[PathLike], Table]
+) -> Plan[Table]:
+    ids = list(cases_of(table).index)
     try:
         training = table if _is_training_table(run, table) else _training_table(run, open_table)
     except InputError:
         return Plan(run, table, table, [Part(folds, ids, ids)], "all", "scored data", True)
-    return Plan(run, table, training, [Part(folds, _training_ids(run), ids)], "all")
+    return Plan(run, table, training, [Part(folds, [], ids)], "all")
 
 
 def _is_training_table(run: Run, table: Table) -> bool:
@@ -221,9 +265,5 @@ def _training_table(run: Run, open_table: Callable[[PathLike], Table]) -> Table:
     return table
 
 
-def _training_ids(run: Run) -> list[str]:
-    return sorted({case for fold in run.finished_folds() for case in run.splits[fold].train})
-
-
-def _cases(table: Any) -> pd.DataFrame:
-    return table.nodules if hasattr(table, "nodules") else table.images
+def _training_ids(run: Run, folds: Sequence[int]) -> list[str]:
+    return list(dict.fromkeys(case for fold in folds for case in run.splits[fold].train))

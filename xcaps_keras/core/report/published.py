@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from xcaps_keras.core.schema import ATTRIBUTES, MALIGNANCY, TaskName
+from xcaps_keras.core.schema import ATTRIBUTES, MALIGNANCY
+from xcaps_keras.registry import TaskName
 
 
 def _table(columns: tuple[str, ...], rows: dict[str, tuple[float | None, ...]]) -> dict[str, Any]:

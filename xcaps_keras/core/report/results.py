@@ -25,3 +25,5 @@ class Result:
     notes: list[str] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
     disclaimer: str = DISCLAIMER
+    ranked: pd.DataFrame | None = None  # for ROC curves: `finding`, `fold`, `truth` and `score`
+    recipe: object = None  # equal for runs that differ only in their seed

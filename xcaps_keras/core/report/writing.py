@@ -1,14 +1,14 @@
 """The files that an evaluation writes."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from xcaps_keras.core.files import atomic, write_json
-from xcaps_keras.core.outputs import guarded
+from xcaps_keras.core.files import write_json, write_text
+from xcaps_keras.core.outputs import replacing
 from xcaps_keras.core.report.attachments import (
     FIGURES_FOLDER,
     TABLES_FOLDER,
@@ -17,33 +17,40 @@ from xcaps_keras.core.report.attachments import (
 )
 from xcaps_keras.core.report.bootstrap import RESAMPLES, summarise
 from xcaps_keras.core.report.comparison import compare
+from xcaps_keras.core.report.folds import (
+    fold_rows,
+    fold_table,
+    over_folds,
+    over_seeds,
+    roc_pictures,
+)
 from xcaps_keras.core.report.labels import LABELS
+from xcaps_keras.core.report.latex import latex_tables
 from xcaps_keras.core.report.pages import number, render_page
 from xcaps_keras.core.report.published import PUBLISHED
 from xcaps_keras.core.report.results import Result
-from xcaps_keras.core.schema import TaskName
 from xcaps_keras.core.tables import write_table
+from xcaps_keras.registry import TaskName
 
 FORMAT_VERSION = 1
 METRICS_FILE = "metrics.json"
 PREDICTIONS_FILE = "predictions.csv"
 BOXES_FILE = "predictions.boxes.csv"
 REPORT_FILE = "report.html"
+FOLDS_FILE = "folds.csv"
+LATEX_FILE = "tables.tex"
+UNREADABLE_FILE = "unreadable.txt"  # the only one that names the files of images
 _HEADLINE = ("mae", "within_one", "attribute_mae", "dice", "miou", "pointing")
 
 
-@contextmanager
-def report_folder(folder: Path, overwrite: bool) -> Iterator[None]:
+def report_folder(folder: Path, overwrite: bool) -> AbstractContextManager[Path]:
     """Around an evaluation: refuse before it begins if its main files would replace another's."""
-    names = [METRICS_FILE, PREDICTIONS_FILE, REPORT_FILE]
-    leftovers = [BOXES_FILE, f"{FIGURES_FOLDER}/*", f"{TABLES_FOLDER}/*"]
-    with guarded("evaluate", folder, names, overwrite=overwrite, leftovers=leftovers):
-        yield
+    names = [REPORT_FILE, METRICS_FILE, PREDICTIONS_FILE, FOLDS_FILE, LATEX_FILE]
+    leftovers = [BOXES_FILE, UNREADABLE_FILE, f"{FIGURES_FOLDER}/*", f"{TABLES_FOLDER}/*"]
+    return replacing("evaluate", folder, names, overwrite=overwrite, leftovers=leftovers)
 
 
-def write_report(
-    folder: Path, task: TaskName, results: Mapping[str, Result], overwrite: bool
-) -> dict[str, Any]:
+def write_report(folder: Path, task: TaskName, results: Mapping[str, Result]) -> dict[str, Any]:
     """Write the metrics, predictions and page of the named runs, and return the metrics."""
     first = next(iter(results.values()))
     metrics = summarise(
@@ -57,26 +64,26 @@ def write_report(
             "published": PUBLISHED[task],
         }
     )
+    for run in metrics["runs"]:
+        run["over_folds"] = over_folds(run)
+    metrics["over_seeds"] = over_seeds(metrics["runs"], results)
     pictures = {name: result.pictures for name, result in results.items()}
-    figures, tables = figure_files(pictures), table_files(metrics)
+    curves = roc_pictures(results)
+    tables = table_files(metrics) | {FOLDS_FILE: fold_table(metrics["runs"])}
+    tables[PREDICTIONS_FILE] = _stack({name: each.predictions for name, each in results.items()})
     if boxes := {name: each.boxes for name, each in results.items() if each.boxes is not None}:
         tables[BOXES_FILE] = _stack(boxes)
-    predictions = {name: result.predictions for name, result in results.items()}
-    with guarded("evaluate", folder, [*figures, *tables], overwrite=overwrite):
-        write_json(folder / METRICS_FILE, metrics)
-        write_table(_stack(predictions), folder / PREDICTIONS_FILE)
-        for name, table in tables.items():
-            write_table(table, folder / name)
-        for name, content in figures.items():
-            with atomic(folder / name) as scratch:
-                scratch.write_bytes(content)
-        render_page(
-            "core/report/templates/report.html",
-            folder / REPORT_FILE,
-            pictures=pictures,
-            labels=LABELS,
-            **metrics,
-        )
+    for name, table in tables.items():
+        write_table(table, folder / name)
+    (folder / FIGURES_FOLDER).mkdir(exist_ok=True)
+    for name, content in figure_files(pictures, curves).items():
+        (folder / name).write_bytes(content)
+    if failures := [failure for result in results.values() for failure in result.failures]:
+        write_text(folder / UNREADABLE_FILE, "\n".join(dict.fromkeys(failures)) + "\n")
+    write_json(folder / METRICS_FILE, metrics)
+    write_text(folder / LATEX_FILE, latex_tables(metrics))
+    shown = {"pictures": pictures, "curves": curves, "labels": LABELS, "fold_rows": fold_rows}
+    render_page("core/report/templates/report.html", folder / REPORT_FILE, **shown, **metrics)
     return metrics
 
 
@@ -102,6 +109,9 @@ def headline(run: Mapping[str, Any]) -> str:
         ]
         figure = value if model[metric]["value"] is None else f"{value} ({low} to {high})"
         lines.append(f"  {LABELS[metric]:<14}{figure:<25}{'; '.join(baselines)}".rstrip())
+    if auc := run["over_folds"].get("auc"):
+        spread = f"{number(auc['mean'])} ± {number(auc['sd'])}"
+        lines.append(f"  AUC, mean ± SD over {auc['count']} folds: {spread}")
     if checks := run.get("faithfulness"):
         failed = ", ".join(f"{name} {number(checks[name])}" for name in checks["failed"])
         verdict = f"failed ({failed})" if failed else "passed"

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from sklearn.linear_model import LinearRegression, LogisticRegression
 
-from xcaps_keras.core.report.metrics import round_half_up
+from xcaps_keras.core.report.metrics import round_half_up, within_one
 from xcaps_keras.core.schema import MALIGNANCY, SIZE
 from xcaps_keras.ct.table import UNDECIDED
 
@@ -27,14 +27,17 @@ def constant_guess(
 
 
 def safest_rating(
-    training: pd.DataFrame, test: pd.DataFrame, scores: Sequence[str]
+    training: pd.DataFrame, test: pd.DataFrame, scores: Sequence[str], rounded: bool = True
 ) -> pd.DataFrame:
     """Each score's constant with the highest ±1 accuracy, which is often not its median."""
     guess = {}
-    for score, levels in round_half_up(training.filter(scores)).items():
-        counts = levels.value_counts()
-        reach = pd.concat(counts.set_axis(counts.index + step) for step in (-1, 0, 1))
-        guess[score] = reach.groupby(level=0).sum().idxmax() if len(counts) else np.nan
+    for score, values in training.filter(scores).items():
+        counts = values.value_counts().sort_index()
+        given = counts.index.to_numpy(float)
+        # The best reach can always be moved up until it begins at a score.
+        tried = (round_half_up(given) if rounded else given) + 1
+        hits = [within_one(given, each, rounded) @ counts for each in tried]
+        guess[score] = tried[np.argmax(hits)] if hits else np.nan
     return pd.DataFrame(guess, index=test.index)
 
 

@@ -4,12 +4,17 @@ from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
+from scipy.ndimage import gaussian_filter
 from scipy.special import softmax
 from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import GroupKFold, cross_val_predict
 
 from xcaps_keras.core.report.metrics import round_half_up
 from xcaps_keras.core.schema import FOLDS, MALIGNANCY, MALIGNANCY_LEVELS, SIZE
+
+# Imitations of other scanner settings: how much of its detail is added to a slice, and noise in HU.
+SCANNER_CHANGES = {"noise": (0.0, 100.0), "sharpening": (1.5, 50.0)}
+STEADY_WITHIN = 0.3
 
 
 def check_outputs(
@@ -73,6 +78,12 @@ def correct_in_turn(
     shares = softmax(outputs["logits"][:, None] + changes, axis=-1)
     shares[:, -1] = all_corrected["distribution"]
     return shares @ np.array(MALIGNANCY_LEVELS), shares @ np.array([0, 0, 0.5, 1, 1])
+
+
+def as_other_scanner(image: np.ndarray, change: str, random: np.random.Generator) -> np.ndarray:
+    detail, noise_hu = SCANNER_CHANGES[change]
+    sharpened = image + detail * (image - gaussian_filter(image, 1))
+    return sharpened + random.normal(0, noise_hu, image.shape)
 
 
 def move_centre(image: np.ndarray, spacing: tuple[float, float], by_mm: np.ndarray) -> np.ndarray:

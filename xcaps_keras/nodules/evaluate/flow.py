@@ -9,14 +9,14 @@ from xcaps_keras.core.errors import InputError
 from xcaps_keras.core.files import PathLike
 from xcaps_keras.core.report.plan import Earlier, Plan, plan_evaluation
 from xcaps_keras.core.report.results import Result
-from xcaps_keras.core.runs import Run, Split
+from xcaps_keras.core.runs import Run
 from xcaps_keras.ct.outcome_column import OUTCOME
+from xcaps_keras.nodules.evaluate.known_pixels import nodule_digests
 from xcaps_keras.nodules.evaluate.outcome_scoring import score_outcomes, with_ratings
 from xcaps_keras.nodules.evaluate.scoring import score_ratings
-from xcaps_keras.nodules.model.ensemble import CONCEPTS_FOLDER
 from xcaps_keras.nodules.outcomes.fitting import learned_outcomes
 from xcaps_keras.nodules.settings import NoduleSettings
-from xcaps_keras.nodules.train.transfer import open_initial_run
+from xcaps_keras.nodules.train.transfer import initial_fold, open_initial_run
 
 
 def evaluate_nodules(
@@ -25,12 +25,15 @@ def evaluate_nodules(
     open_table: Callable[..., Any],
     *,
     threshold: float | None = None,
+    fold: int | None = None,
 ) -> Result:
     if threshold is not None and not 0 < threshold < 1:
         raise InputError(f"--threshold {threshold:g} is no probability. Give one between 0 and 1.")
     settings = NoduleSettings.model_validate(run.config.settings)
     opener = partial(open_table, attributes=settings.attributes)
-    plan = plan_evaluation(run, data, opener, _earlier(run, settings))
+    plan = plan_evaluation(
+        run, data, opener, _earlier(run, settings), fold=fold, pixels=nodule_digests
+    )
     if not _is_against_outcomes(plan):
         if threshold is not None:
             raise InputError(
@@ -49,24 +52,17 @@ def evaluate_nodules(
 
 def _earlier(run: Run, settings: NoduleSettings) -> Earlier | None:
     folds = run.finished_folds()
-    if (run.path / CONCEPTS_FOLDER).is_dir():
-        source = Run.open(run.path / CONCEPTS_FOLDER)
-        return Earlier(source, dict.fromkeys(folds, source.finished_folds()))
+    if run.config.adapted:
+        return Earlier(run.network_run)
     if not settings.initial_run or run.is_shipped:
         return None
     try:
-        source = open_initial_run(settings)
-        if "head" not in run.config.settings:  # version 0.1.0 always began with the first fold
-            return Earlier(source, dict.fromkeys(folds, source.finished_folds()[:1]))
-        return Earlier(source, {fold: [_initial_fold(source, run.splits[fold])] for fold in folds})
+        source = open_initial_run(settings).network_run
+        if "head" not in run.stored_settings:  # version 0.1.0 always began with the first fold
+            return Earlier(source, dict.fromkeys(folds, source.finished_folds()[0]))
+        return Earlier(source, {fold: initial_fold(source, run.splits[fold]) for fold in folds})
     except InputError:
         return None  # a trained run doesn't need it any more
-
-
-def _initial_fold(source: Run, split: Split) -> int:
-    """The fold that `start_from_run` copies."""
-    tested = set(split.test)
-    return min(source.finished_folds(), key=lambda at: len(tested & set(source.splits[at].train)))
 
 
 def _is_against_outcomes(plan: Plan[Any]) -> bool:

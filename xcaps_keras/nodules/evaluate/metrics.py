@@ -15,10 +15,13 @@ from xcaps_keras.core.report.metrics import (
     detection_scores,
     mean_of_defined,
     rating_scores,
+    within_one,
 )
 from xcaps_keras.core.schema import CALCIFICATION, MALIGNANCY, SIZE
 from xcaps_keras.nodules.evaluate.baselines import is_malignant, other_readers_mean
+from xcaps_keras.nodules.evaluate.explanation_checks import SCANNER_CHANGES, STEADY_WITHIN
 
+FORMS = ("rounded", "unrounded", "each reader")  # of ±1 accuracy
 CALIBRATED = "p_malignant_calibrated"
 _SIZE_EDGES_MM = (0, 6, 10, 20, np.inf)
 _SIZE_GROUPS = ("under 6 mm", "6 to 10 mm", "10 to 20 mm", "20 mm and over")
@@ -31,7 +34,7 @@ class NoduleCases:
     truth: pd.DataFrame  # the table's `nodules`, with `size` and `fold`
     model: pd.DataFrame
     constant: pd.DataFrame
-    safest: pd.DataFrame  # the constant that ±1 accuracy is held against
+    safest: pd.DataFrame  # by form of ±1 accuracy and by score, the constant that does best
     diameter: pd.DataFrame
     checks: pd.DataFrame  # see explanation_checks
     corrected: pd.DataFrame  # malignancy with the truth of each column's concept and those before
@@ -81,6 +84,7 @@ def nodule_metrics(cases: NoduleCases, attributes: Sequence[str]) -> dict[str, A
             if name in cases.model and name in cases.truth
         },
         "explanation": _explanation(cases),
+        "scanner_settings": _scanner_settings(cases),
         "by_fold": _by_group(cases, cases.truth["fold"]),
         "by_size": _by_group(cases, size_groups(cases.truth[SIZE])),
         "by_scanner": _by_group(cases, cases.truth["scanner"].replace("", None)),
@@ -92,18 +96,28 @@ def size_groups(diameters_mm: pd.Series) -> pd.Series:
 
 
 def _ratings(cases: NoduleCases, score: str) -> dict[str, Scores]:
-    predictors = {"model": cases.model, "constant": cases.constant}
-    ratings = {
-        name: rating_scores(cases.bootstrap, cases.truth[score], frame[score])
-        for name, frame in predictors.items()
-        if score in frame
-    }
-    if score in cases.safest:
-        safest = rating_scores(cases.bootstrap, cases.truth[score], cases.safest[score])
-        ratings["constant"]["within_one"] = safest["within_one"]
-    others, own = other_readers_mean(cases.readings, score), cases.readings[score]
+    bootstrap, truth, own = cases.bootstrap, cases.truth[score], cases.readings[score]
+    owners = cases.truth.index.get_indexer(cases.readings["nodule"])
+    by_reading = bootstrap.take(owners)
+
+    def in_three_forms(rounded: pd.Series, unrounded: pd.Series, each: pd.Series) -> Scores:
+        return {
+            "within_one": bootstrap.mean(within_one(truth, rounded)),
+            "within_one_unrounded": bootstrap.mean(within_one(truth, unrounded, rounded=False)),
+            "within_one_each_reader": by_reading.mean(within_one(own, each.to_numpy()[owners])),
+        }
+
+    ratings = {}
+    if score in cases.model:
+        said = cases.model[score]
+        ratings["model"] = rating_scores(bootstrap, truth, said) | in_three_forms(said, said, said)
+        ratings["model"]["mean_error"] = bootstrap.mean(said - truth)
+        ratings["model"]["correlation"] = bootstrap.correlation(said, truth)
+    if score in cases.constant:
+        ratings["constant"] = rating_scores(bootstrap, truth, cases.constant[score])
+        ratings["constant"] |= in_three_forms(*(cases.safest[form, score] for form in FORMS))
+    others = other_readers_mean(cases.readings, score)
     if others.notna().any():
-        by_reading = cases.bootstrap.take(cases.truth.index.get_indexer(cases.readings["nodule"]))
         ratings["one_reader"] = rating_scores(by_reading, others, own)
         if score == MALIGNANCY:
             ratings["one_reader"]["auc"] = by_reading.auc(is_malignant(others), own)
@@ -127,7 +141,8 @@ def _malignancy(cases: NoduleCases) -> dict[str, Scores]:
     if cases.has_diameters:
         summary["diameter"] = scores(cases.diameter)
     ratings = _ratings(cases, MALIGNANCY)
-    summary["constant"] |= ratings["constant"]
+    for predictor in ("model", "constant"):
+        summary[predictor] |= ratings[predictor]
     if "one_reader" in ratings:
         summary["one_reader"] = ratings["one_reader"]
     return summary
@@ -171,6 +186,18 @@ def _explanation(cases: NoduleCases) -> dict[str, Any]:
     return found
 
 
+def _scanner_settings(cases: NoduleCases) -> dict[str, dict[str, Any]]:
+    changes = cases.checks.filter(SCANNER_CHANGES).abs()
+    return {
+        str(name): {
+            "mean_change": cases.bootstrap.mean(change),
+            "steady_share": cases.bootstrap.mean(change <= STEADY_WITHIN),
+            "change_95": float(change.quantile(0.95)),
+        }
+        for name, change in changes.items()
+    }
+
+
 def _by_group(cases: NoduleCases, groups: pd.Series) -> dict[str, dict[str, Any]]:
     table = {}
     for group, ids in groups.groupby(groups).groups.items():
@@ -179,10 +206,11 @@ def _by_group(cases: NoduleCases, groups: pd.Series) -> dict[str, dict[str, Any]
         rows = cases.truth.index.isin(ids)
         bootstrap, malignant = cases.bootstrap.take(rows), cases.malignant[rows]
         model, truth = cases.model[rows], cases.truth[rows]
+        chance = model["p_malignant"]
         row = {
             "cases": int(rows.sum()),
             "malignant": int(malignant.sum()),
-            "auc": bootstrap.auc(malignant, model["p_malignant"]),
+            **detection_scores(bootstrap, malignant, chance, chance >= 0.5),
             **rating_scores(bootstrap, truth[MALIGNANCY], model[MALIGNANCY]),
         }
         if cases.has_diameters:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,6 @@ from xcaps_keras.nodules.evaluate.outcome_metrics import (
     outcome_pictures,
 )
 from xcaps_keras.nodules.evaluate.pictures import dose_pictures
-from xcaps_keras.nodules.model.ensemble import CONCEPTS_FOLDER
 from xcaps_keras.nodules.model.predictor import NoduleModel
 from xcaps_keras.nodules.model.slices import View
 from xcaps_keras.nodules.outcomes import OUTCOME_DISCLAIMER
@@ -79,13 +79,17 @@ def score_outcomes(plan: Plan[Any], threshold: float | None) -> Result:
         notes=_notes(cases),
         failures=failures,
         disclaimer=OUTCOME_DISCLAIMER if is_adapted else DISCLAIMER,
+        ranked=frame[["fold"]].assign(
+            finding=OUTCOME, truth=truth[OUTCOME], score=frame[cases.score]
+        ),
     )
 
 
 def _models(run: Run, parts: Sequence[Part]) -> Iterator[tuple[NoduleModel, Sequence[Part]]]:
     """Folds that differ in their curves alone share one model, so it is loaded once."""
-    if (run.path / CONCEPTS_FOLDER).is_dir():
-        yield NoduleModel.load(run), parts
+    if run.config.adapted:
+        for concept_folds, alike in groupby(parts, lambda part: part.earlier_folds):
+            yield NoduleModel.load(run, None, concept_folds), list(alike)
     else:
         yield from ((NoduleModel.load(run, part.folds), [part]) for part in parts)
 
@@ -115,7 +119,7 @@ def _notes(cases: OutcomeCases) -> list[str]:
         )
     if "warning" in predicted and (doubted := int((predicted["warning"] != "").sum())):
         notes.append(
-            f"{doubted:,} of the positions look like no nodule, and are scored all the same: see "
+            f"{doubted:,} of the positions have a warning, and are scored all the same: see "
             "`warning` in predictions.csv."
         )
     return notes

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -15,13 +16,15 @@ from xcaps_keras.core.schema import CALCIFICATION, MALIGNANCY, SIZE
 from xcaps_keras.ct.table import NoduleTable
 from xcaps_keras.nodules.evaluate.baselines import constant_guess, diameter_alone, safest_rating
 from xcaps_keras.nodules.evaluate.explanation_checks import (
+    SCANNER_CHANGES,
+    as_other_scanner,
     check_outputs,
     correct_in_turn,
     move_centre,
     recover_from_concepts,
 )
 from xcaps_keras.nodules.evaluate.faithfulness import Probes, faithfulness_metrics, probe
-from xcaps_keras.nodules.evaluate.metrics import NoduleCases, nodule_metrics
+from xcaps_keras.nodules.evaluate.metrics import FORMS, NoduleCases, nodule_metrics
 from xcaps_keras.nodules.evaluate.pictures import (
     dose_pictures,
     nodule_pictures,
@@ -47,7 +50,7 @@ def score_ratings(plan: Plan[NoduleTable]) -> Result:
     for part in tqdm(
         plan.parts, f"Scoring {run.path.name}", unit="fold", disable=None, leave=False
     ):
-        model = NoduleModel.load(run, part.folds)
+        model = NoduleModel.load(run, part.folds, part.earlier_folds)
         predictions = model.predict_table(table, part.test)
         failures += predictions.failures
         if predictions.frame.empty:
@@ -63,7 +66,8 @@ def score_ratings(plan: Plan[NoduleTable]) -> Result:
         slices = [Slice.of(table.patch(nodule)) for nodule in frame.index]
         known = table if plan.baselines_fitted_on == "scored data" else plan.training
         training = _with_sizes(known, _cohort_or_all(known.nodules.loc[part.train]), diameter)
-        parts.append(_cases(table, model, slices, frame, outputs, truth, training))
+        safest = _safest(training, known.readings, truth, [MALIGNANCY, *attributes])
+        parts.append(_cases(table, model, slices, frame, outputs, truth, training, safest))
         probes += probe(model, slices, frame, MALIGNANCY)
         for position, nodule in enumerate(frame.index):
             views[nodule] = {name: outputs[name][position] for name in VIEWS if name in outputs}
@@ -81,6 +85,9 @@ def score_ratings(plan: Plan[NoduleTable]) -> Result:
         | {"sweep": sweep, "malignancy_doses": dose_pictures(checked)},
         notes=[_cohort_note(tested)],
         failures=failures,
+        ranked=cases.truth[["fold"]].assign(
+            finding=MALIGNANCY, truth=cases.malignant, score=cases.model["p_malignant"]
+        ),
     )
 
 
@@ -128,6 +135,7 @@ def _cases(
     outputs: Mapping[str, np.ndarray],
     truth: pd.DataFrame,
     training: pd.DataFrame,
+    safest: pd.DataFrame,
 ) -> NoduleCases:
     readings = table.readings[table.readings["nodule"].isin(frame.index)]
     checks = check_outputs(outputs, frame.index, readings)
@@ -136,18 +144,31 @@ def _cases(
         checks["recovered"] = recover_from_concepts(concepts, frame[MALIGNANCY], truth["patient"])
     if not model.needs_outline:
         checks["moved"] = _malignancy_off_centre(model, slices) - frame[MALIGNANCY]
+        random = np.random.default_rng(0)
+        for name in SCANNER_CHANGES:
+            changed = [replace(x, image=as_other_scanner(x.image, name, random)) for x in slices]
+            checks[name] = predict_slices(model, changed)[MALIGNANCY] - frame[MALIGNANCY]
     corrected, corrected_chance = _corrected(model, slices, outputs, truth)
     return NoduleCases(
         truth,
         frame,
         constant_guess(training, truth, [MALIGNANCY, *table.attributes, SIZE, CALCIFICATION]),
-        safest_rating(training, truth, [MALIGNANCY, *table.attributes]),
+        safest,
         diameter_alone(training, truth),
         checks,
         corrected,
         corrected_chance,
         readings,
     )
+
+
+def _safest(
+    training: pd.DataFrame, readings: pd.DataFrame, test: pd.DataFrame, scores: Sequence[str]
+) -> pd.DataFrame:
+    readings = readings[readings["nodule"].isin(training.index)]
+    fitted_on = ((training, True), (training, False), (readings, True))
+    constants = [safest_rating(rows, test, scores, rounded) for rows, rounded in fitted_on]
+    return pd.concat(constants, axis=1, keys=FORMS)
 
 
 def _corrected(
@@ -175,7 +196,7 @@ def _malignancy_off_centre(model: NoduleModel, slices: Sequence[Slice]) -> np.nd
         move_centre(each.image, each.spacing, move)
         for each, move in zip(slices, moves, strict=True)
     ]
-    return model.predict(images, [each.spacing for each in slices])[MALIGNANCY]
+    return model.predict(images, [each.spacing for each in slices], checked=True)[MALIGNANCY]
 
 
 def _sweep(model: NoduleModel, table: NoduleTable, nodule: str) -> list[Picture]:

@@ -17,9 +17,6 @@ from xcaps_keras.nodules.settings import NoduleSettings
 if TYPE_CHECKING:
     import keras
 
-CONCEPTS_FOLDER = "concepts"
-_GRAPH_VERSION = 1  # raise it when the same weights come to give other outputs
-
 Calibrations = Sequence[dict[str, Any]]
 
 
@@ -60,20 +57,20 @@ class StoredFolds:
     fingerprint: str
 
     @classmethod
-    def of(cls, run: Run, folds: Sequence[int]) -> Self:
+    def of(cls, run: Run, folds: Sequence[int], concept_folds: Sequence[int] = ()) -> Self:
         calibrations = [run.summary(fold)["calibration"] for fold in folds]
-        if (run.path / CONCEPTS_FOLDER).is_dir():  # only curves to an outcome were fitted
+        if run.config.adapted:
             outcome = outcome_curves_of(calibrations)
             assert outcome is not None
-            run = Run.open(run.path / CONCEPTS_FOLDER)
-            folds = run.finished_folds()
+            run = run.network_run
+            folds = concept_folds or run.finished_folds()
             calibrations = [
                 run.summary(fold)["calibration"] | {"outcome_curves": outcome.to_json()}
                 for fold in folds
             ]
         # A missing file is reported when the networks are loaded.
         files = [file for fold in folds if (file := run.fold_folder(fold) / MODEL_FILE).is_file()]
-        facts = _GRAPH_VERSION, run.config.settings, calibrations
+        facts = 1, run.stored_settings, calibrations  # as the stored LiteRT copies were hashed
         return cls(run, folds, calibrations, fingerprint(files, *facts))
 
     @cached_property

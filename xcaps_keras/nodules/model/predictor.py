@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 from zipfile import BadZipFile
@@ -11,8 +11,9 @@ from zipfile import BadZipFile
 import numpy as np
 from numpy.typing import ArrayLike
 
+from xcaps_keras.core.commands import command_line
 from xcaps_keras.core.errors import InputError
-from xcaps_keras.core.litert import LiteModel
+from xcaps_keras.core.litert import LiteModel, lite_or_keras
 from xcaps_keras.core.runs import Run
 from xcaps_keras.core.schema import (
     AIR_HU,
@@ -74,13 +75,12 @@ class NoduleModel:
         self.settings = settings
         self.run = run
         self.folds = list(folds)
-        self._stored: StoredFolds | None = None  # until the caller may have changed the weights
+        self._stored: StoredFolds | None = None
         self._graph: NoduleGraph | LiteGraph
         if isinstance(networks, StoredFolds):
-            assert run is not None
             self._stored = networks
-            copy = _lite_file(run) if self.folds == run.finished_folds() else None
-            self._graph = (copy and _kept_lite(networks, *copy)) or _kept_keras(networks)
+            copy = run and _lite_copy(run, self.folds, networks)
+            self._graph = _kept_choice(networks, *copy) if copy else _kept_keras(networks)
         else:
             self._graph = _keras_graph(settings, networks, calibrations)
         self.concepts: dict[str, Scale] = settings.concepts if self._graph.name == "xcaps" else {}
@@ -91,19 +91,21 @@ class NoduleModel:
         self._scales = ConceptScales(settings)
 
     @classmethod
-    def load(cls, run: Run, folds: Sequence[int] | None = None) -> Self:
-        """Loading the same files again costs only a look at them."""
+    def load(
+        cls, run: Run, folds: Sequence[int] | None = None, concept_folds: Sequence[int] = ()
+    ) -> Self:
+        """Loading the same files again costs only a look at them.
+
+        In an adapted run, `folds` have the curves and `concept_folds` the networks.
+        """
         folds = run.finished_folds() if folds is None else folds
-        stored = StoredFolds.of(run, folds)
+        stored = StoredFolds.of(run, folds, concept_folds)
         return cls(stored.settings, stored, stored.calibrations, run, folds)
 
-    @property
+    @cached_property
     def networks(self) -> "Sequence[keras.Model]":
-        """Each fold's Keras model. They are this object's own, and from now on they answer."""
-        if stored := self._stored:
-            self._graph = _keras_graph(self.settings, stored.networks(), stored.calibrations)
-            self._stored = None
-        return self._in_keras().networks
+        """Each fold's Keras model. Those of a loaded run are copies, which change no answer."""
+        return self._stored.networks() if self._stored else self._in_keras().networks
 
     def predict(
         self,
@@ -263,20 +265,23 @@ class NoduleModel:
         return outputs
 
 
-def _lite_file(run: Run) -> tuple[Path, str, int] | None:
-    """Where the run's LiteRT copy is, what makes it, and when it was made."""
+def _lite_copy(run: Run, folds: Sequence[int], stored: StoredFolds) -> tuple[Path, str, int] | None:
+    """Where the LiteRT copy of these folds is, what makes it, and when it was made."""
     file = run.path / LITE_FOLDER / LITE_FILE
-    if not (file.parent.is_dir() or run.is_shipped):
+    is_whole = (folds, list(stored.folds)) == (run.finished_folds(), stored.source.finished_folds())
+    if not (is_whole and (file.parent.is_dir() or run.is_shipped)):
         return None
-    remake = f"xcaps export {run.path} --format litert --out {run.path}"
+    remake = command_line("export", run.path, "--format", "litert", "--out", run.path)
     made = file.stat().st_mtime_ns if file.is_file() else 0
     return file, ".ci/ship-fast" if run.is_shipped else remake, made
 
 
 @lru_cache(maxsize=2)
-def _kept_lite(stored: StoredFolds, file: Path, remake: str, made: int) -> LiteGraph | None:
-    model = LiteModel.open(file, stored.fingerprint, remake)
-    return LiteGraph(stored.settings, model) if model else None
+def _kept_choice(
+    stored: StoredFolds, copy: Path, remake: str, made: int
+) -> "NoduleGraph | LiteGraph":
+    chosen = lite_or_keras(copy, stored.fingerprint, lambda: _kept_keras(stored), remake=remake)
+    return LiteGraph(stored.settings, chosen) if isinstance(chosen, LiteModel) else chosen
 
 
 @lru_cache(maxsize=1)

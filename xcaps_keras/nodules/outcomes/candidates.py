@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from xcaps_keras.core.columns import check_filled, check_patient_spellings
+from xcaps_keras.core.columns import read_patients
 from xcaps_keras.core.files import PathLike
 from xcaps_keras.core.report.overlap import KNOWN_AS
 from xcaps_keras.core.row_faults import refuse_rows, refusing_together
@@ -71,21 +71,18 @@ def read_candidate_table(
         ),
     )
     series = candidates["seriesuid"]
-    if "patient" in rows:
-        check_filled(rows["patient"], csv)
-        check_patient_spellings(rows["patient"], csv)
-        _check_one_patient_a_scan(series, rows["patient"], csv)
+    patients = read_patients(rows, csv)
+    if patients is not None:
+        _check_one_patient_a_scan(series, patients, csv)
     nodules = pd.DataFrame(
         {
-            "patient": rows.get("patient", series),
+            "patient": series if patients is None else patients,
             OUTCOME: read_outcomes(rows, csv),
             "scanner": rows.get("scanner", ""),
             KNOWN_AS: series.map(lambda uid: public_patients.get(uid, uid)),
         }
     )
-    notes = (
-        [] if "patient" in rows else ["There is no `patient` column, so each scan is a patient."]
-    )
+    notes = ["There is no patient column, so each scan is a patient."] if patients is None else []
     parts, split_notes = read_split(rows, candidates["nodule"])
     if parts is not None:
         nodules[SPLIT] = parts

@@ -20,7 +20,6 @@ settings:
   capsule_size: 8
   length_margin: 0.1
   head: curves
-  head_gain: 4
 
   loss: kl
   attribute_loss: absolute
@@ -41,6 +40,3 @@ settings:
 models:
   capsnet:
     routing: softmax
-earlier: # what each earlier release had instead, oldest first; a run begun then goes on with it
-  - { head: vectors, attribute_loss: huber, attribute_weight: 2, dropout: 0, zoom: 0.05, noise_hu: 40 }
-  - { head: vectors, attribute_loss: huber, attribute_weight: 2 }

@@ -9,6 +9,7 @@ from typing import Any, Literal
 import pandas as pd
 from filelock import FileLock
 
+from xcaps_keras.core.commands import command_line
 from xcaps_keras.core.config import resolve_settings, settings_of
 from xcaps_keras.core.errors import InputError
 from xcaps_keras.core.files import PathLike, atomic, write_json
@@ -19,8 +20,8 @@ from xcaps_keras.core.training.faults import LOCK_FILE
 from xcaps_keras.core.training.loop import refuse_used_fold
 from xcaps_keras.core.training.run_setup import package_versions, set_up_run
 from xcaps_keras.core.training.study import distinct_folds
+from xcaps_keras.core.upgrade import CONCEPTS_FOLDER
 from xcaps_keras.ct.outcome_column import OUTCOME
-from xcaps_keras.nodules.model.ensemble import CONCEPTS_FOLDER
 from xcaps_keras.nodules.model.predictor import NoduleModel
 from xcaps_keras.nodules.outcomes.candidates import CandidateTable
 from xcaps_keras.nodules.outcomes.fitting import FEWEST_OF_A_CLASS, can_be_fitted, fit_outcome
@@ -57,6 +58,7 @@ def adapt_to_outcomes(
             *(len(truth), _ADVISED_NODULES),
         )
     scans = str(table.scans) if isinstance(table, CandidateTable) else ""
+    keys = None if isinstance(table, CandidateTable) else table.pixel_keys[truth.index]
     record = RunConfig(
         task="nodules",
         model=model,
@@ -66,11 +68,14 @@ def adapt_to_outcomes(
             source=table.source, kind=table.kind, fingerprint=table.fingerprint(), scans=scans
         ),
         versions=package_versions(),
+        adapted=True,
     )
     run = set_up_run(
         Path(out or Path("runs", f"{model}-{preset}-{Path(table.source).stem}")).expanduser(),
         record,
-        lambda: make_splits(truth["patient"], truth[OUTCOME], settings, given=truth.get(SPLIT)),
+        lambda: make_splits(
+            truth["patient"], truth[OUTCOME], settings, given=truth.get(SPLIT), keys=keys
+        ),
     )
     # Nothing is stopped early, so the validation patients are learned from as well.
     learned = {}
@@ -82,7 +87,7 @@ def adapt_to_outcomes(
             _check_classes(table, truth.loc[learned[each]], f" to train fold {each} on")
     if learned:
         _fit_folds(run, NoduleModel.load(_keep_concepts(source, run)), table, learned)
-    logger.info("Next: xcaps evaluate %s", run.path)
+    logger.info("Next: %s", command_line("evaluate", run.path))
     return run.path
 
 
@@ -97,9 +102,7 @@ def _source_and_settings(
             "Give --model xcaps --set initial_run=shipped, to keep the shipped model's concepts "
             "and fit curves from them to your outcomes."
         )
-    source = open_initial_run(wanted)
-    if (source.path / CONCEPTS_FOLDER).is_dir():
-        source = Run.open(source.path / CONCEPTS_FOLDER)
+    source = open_initial_run(wanted).network_run
     if source.config.model != "xcaps":
         raise InputError(
             f"initial_run {source.path} is a {source.config.model} run, which has no concepts. "

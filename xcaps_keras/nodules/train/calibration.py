@@ -5,9 +5,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import logit
 
+from xcaps_keras.core.calibration import fit_platt
 from xcaps_keras.core.errors import InputError
 from xcaps_keras.core.files import atomic
 from xcaps_keras.core.schema import MALIGNANCY
@@ -44,7 +43,7 @@ def calibrate(model: NoduleModel, table: NoduleTable, ids: Sequence[str]) -> dic
     # A single reader's call is noisier than the readers' mean, which is what is calibrated to.
     chosen = nodules["cohort"].to_numpy() if nodules["cohort"].sum() >= _FEWEST else decided
     malignant = nodules[MALIGNANCY].to_numpy()[chosen] > UNDECIDED
-    calibration["platt"] = platt_scaling(outputs["p_malignant"][chosen], malignant)
+    calibration["platt"] = list(fit_platt(malignant, outputs["p_malignant"][chosen], SUREST))
     if model.curves is not None:
         # Not the mean: a few calcified nodules drag it, so that every other one would seem raised.
         typical = model.curves.contributions(np.median(outputs["concepts"], axis=0))
@@ -52,18 +51,6 @@ def calibrate(model: NoduleModel, table: NoduleTable, ids: Sequence[str]) -> dic
     elif "contributions" in outputs:
         calibration["typical_contributions"] = outputs["contributions"].mean(axis=0).tolist()
     return calibration
-
-
-def platt_scaling(probabilities: np.ndarray, truths: np.ndarray) -> list[float]:
-    """The slope and shift of the log odds that fit `truths`; with little to go by, 1 and 0."""
-    odds = logit(np.clip(probabilities.astype(float), SUREST, 1 - SUREST))
-
-    def loss(line: np.ndarray) -> float:
-        scaled = line[0] * odds + line[1]
-        prior = (np.log(line[0]) ** 2 + line[1] ** 2) / 2
-        return float(np.sum(np.logaddexp(0, scaled) - truths * scaled) + prior)
-
-    return minimize(loss, [1.0, 0.0], bounds=[(0.05, None), (None, None)]).x.tolist()
 
 
 def conformal_threshold(probabilities: np.ndarray, owners: np.ndarray) -> float:

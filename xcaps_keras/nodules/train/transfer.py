@@ -23,16 +23,22 @@ def open_initial_run(settings: NoduleSettings) -> Run:
     return run
 
 
-def start_from_run(model: keras.Model, settings: NoduleSettings, split: Split) -> None:
-    """Copy each layer of the same name and shape from a fold of `initial_run`.
-
-    That is the first fold that learned from the fewest of this fold's test nodules.
-    """
-    run = open_initial_run(settings)
+def initial_fold(run: Run, split: Split) -> int:
+    """The first of the run's folds that learned from the fewest of this split's test nodules."""
     tested = set(split.test)
-    fold = min(run.finished_folds(), key=lambda at: len(tested & set(run.splits[at].train)))
-    if seen := len(tested & set(run.splits[fold].train)):
-        logger.warning("initial_run learned from %d of this fold's test nodules.", seen)
+    return min(run.finished_folds(), key=lambda at: len(tested & set(run.splits[at].train)))
+
+
+def start_from_run(model: keras.Model, settings: NoduleSettings, split: Split) -> None:
+    """Copy each layer of the same name and shape from a fold of `initial_run`."""
+    run = open_initial_run(settings).network_run
+    fold = initial_fold(run, split)
+    if seen := len(set(split.test) & set(run.splits[fold].train)):
+        logger.info(
+            "initial_run learned from %d of this fold's test nodules, so `xcaps evaluate` will "
+            "leave their patients out.",
+            seen,
+        )
     source = NoduleModel.load(run, [fold])
     donors = {layer.name: layer.get_weights() for layer in source.networks[0].layers}
     if list(source.concepts) != list(settings.concepts):
