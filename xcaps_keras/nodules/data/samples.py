@@ -8,9 +8,9 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from tqdm import tqdm
 
 from xcaps_keras.core.errors import InputError
+from xcaps_keras.core.progress import progress
 from xcaps_keras.core.schema import AIR_HU, MALIGNANCY, MALIGNANCY_LEVELS, SIZE
 from xcaps_keras.ct.patches import Patch
 from xcaps_keras.ct.table import COHORT_READERS, NoduleTable, read_nodule_table
@@ -63,7 +63,7 @@ class NoduleSamples:
                 sizes.append(patch.diameter_mm())
 
         ids = table.nodules.index[table.nodules["cohort"] | (not settings.cohort_only)]
-        for nodule in tqdm(ids, "Reading nodules", leave=False, disable=None):
+        for nodule in progress(ids, "Reading nodules", unit="nodule"):
             add(nodule, table.patch(nodule).at_largest())
         self._central = len(owners)
         for nodule, patch in _next_slices(settings.more_slices, ids):
@@ -134,7 +134,7 @@ def _next_slices(source: str, nodules: pd.Index) -> Iterator[tuple[str, Patch]]:
             f"more_slices: {source} outlines none of these nodules. Give a table with the same "
             "`nodule` ids, 3D patches and masks."
         )
-    for nodule in tqdm(shared, "Reading further slices", leave=False, disable=None):
+    for nodule in progress(shared, "Reading further slices", unit="nodule"):
         patch = volumes.patch(nodule)
         assert patch.masks is not None
         areas = (patch.masks.mean(axis=0) >= 0.5).sum(axis=(1, 2))

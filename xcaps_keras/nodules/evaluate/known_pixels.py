@@ -5,6 +5,7 @@ A digest survives cropping, flipping, an offset and another file format, but not
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -24,9 +25,10 @@ _POWERS = np.cumprod(np.full(_SIDE**2, 1_099_511_628_211, np.uint64))  # of a pr
 def nodule_digests(table: OutcomeTable, nodules: Sequence[str]) -> Iterator[tuple[str, list[int]]]:
     """A `Pixels`. What can't be read is passed over, since scoring reports it."""
     if not isinstance(table, CandidateTable):
+        images = replace(table, readings=table.readings.assign(mask=""))  # which reads sooner
         for nodule in nodules if table.has_pixels else ():
             with suppress(InputError):
-                yield nodule, square_digests(table.patch(nodule).image)
+                yield nodule, square_digests(images.patch(nodule).image)
         return
     asked = table.candidates[table.candidates["nodule"].isin(nodules)]
     for series, rows in asked.groupby("seriesuid"):

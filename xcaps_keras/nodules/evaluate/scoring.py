@@ -7,9 +7,9 @@ from functools import cache
 
 import numpy as np
 import pandas as pd
-from tqdm import tqdm
 
 from xcaps_keras.core.errors import InputError
+from xcaps_keras.core.progress import progress
 from xcaps_keras.core.report.plan import Plan
 from xcaps_keras.core.report.results import Picture, Result
 from xcaps_keras.core.schema import CALCIFICATION, MALIGNANCY, SIZE
@@ -47,9 +47,7 @@ def score_ratings(plan: Plan[NoduleTable]) -> Result:
     views: dict[str, View] = {}
     sweep: list[Picture] = []
     probes: list[Probes] = []
-    for part in tqdm(
-        plan.parts, f"Scoring {run.path.name}", unit="fold", disable=None, leave=False
-    ):
+    for part in progress(plan.parts, f"Scoring {run.path.name}", unit="fold"):
         model = NoduleModel.load(run, part.folds, part.earlier_folds)
         predictions = model.predict_table(table, part.test)
         failures += predictions.failures

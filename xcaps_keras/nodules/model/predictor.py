@@ -140,14 +140,15 @@ class NoduleModel:
     ) -> NodulePredictions:
         """Predict the middle slice of each nodule. `keep` limits the outputs held in memory."""
         import pandas as pd
-        from tqdm import tqdm
+
+        from xcaps_keras.core.progress import progress
 
         self._check_table(table)
         ids = list(table.nodules.index if nodules is None else nodules)
         scores = assumed_scores(assume or {}, self.concepts, len(ids))
         frames, kept, causes = [], defaultdict(list), {}
         starts = range(0, len(ids), _NODULES_READ_AT_ONCE)
-        for start in tqdm(starts, "Predicting", leave=False, disable=None):
+        for start in progress(starts, "Predicting", unit="batch"):
             patches = {}
             for row in range(len(ids))[start : start + _NODULES_READ_AT_ONCE]:
                 try:
