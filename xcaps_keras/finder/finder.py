@@ -22,7 +22,7 @@ class Verdict:
 
 class Finder:
     @classmethod
-    def load(cls) -> Self:
+    def load(cls, run: object = None) -> Self:
         return cls()
 
     def examine(self, scan: Scan, point: np.ndarray, body: Body | None = None) -> Verdict:
