@@ -64,7 +64,7 @@ def read_radiograph(path: PathLike) -> np.ndarray:
         pixels = _dicom_pixels(path) if _is_dicom(path) else _picture_pixels(path)
     low, high = pixels.min(), pixels.max()
     if not np.isfinite(high - low):
-        raise InputError(f"{path} has pixels that are not numbers. Export the image again.")
+        raise InputError("has pixels that are not numbers. Export the image again.", file=path)
     pixels -= low
     if high > low:
         pixels *= _WHITE
@@ -76,7 +76,7 @@ def read_radiograph(path: PathLike) -> np.ndarray:
 def _decoding(path: Path) -> Iterator[None]:
     if not path.is_file():
         cause = "is a folder" if path.is_dir() else "does not exist"
-        raise InputError(f"{path} {cause}. Give the path of an image file.")
+        raise InputError(f"{cause}. Give the path of an image file.", file=path)
     check_name(path)  # it becomes an id in a table
     try:
         yield
@@ -85,11 +85,12 @@ def _decoding(path: Path) -> Iterator[None]:
     except Image.DecompressionBombError as error:
         raise _too_large(path, "more pixels") from error
     except PermissionError as error:
-        raise InputError(f"{path} may not be read. Change its permissions.") from error
+        raise InputError("may not be read. Change its permissions.", file=path) from error
     except (OSError, RuntimeError, SyntaxError, ValueError, TypeError, EOFError) as error:
         raise InputError(
-            f"{path} can't be decoded: it is damaged, cut short, or not a DICOM, PNG, JPEG, TIFF, "
-            f"BMP or WebP image. {archive_advice([path]) or 'Copy or export it again.'}"
+            f"can't be decoded: it is damaged, cut short, or not a DICOM, PNG, JPEG, TIFF, "
+            f"BMP or WebP image. {archive_advice([path]) or 'Copy or export it again.'}",
+            file=path,
         ) from error
 
 
@@ -116,12 +117,13 @@ def _dicom_pixels(path: Path) -> np.ndarray:
     header, frames = _dicom_header(path)
     if header.modality in _NOT_RADIOGRAPHS:
         raise InputError(
-            f"{path} is a {header.modality} image, not a radiograph. Give a chest X-ray."
+            f"is a {header.modality} image, not a radiograph. Give a chest X-ray.", file=path
         )
     if not header.width * header.height:
         raise InputError(
-            f"{path} can't be decoded: it is cut short, or is a report or other DICOM file "
-            "without an image. Copy it again, or move it away."
+            "can't be decoded: it is cut short, or is a report or other DICOM file "
+            "without an image. Copy it again, or move it away.",
+            file=path,
         )
     _check_size(path, header.width, header.height, frames)
     with decoding(path):
@@ -185,14 +187,17 @@ def _check_size(path: Path, width: int, height: int, frames: int) -> None:
         raise _too_large(path, f"{width:,} x {height:,} pixels, more")
     if max(width, height) > limits.MAX_IMAGE_ASPECT * min(width, height):
         raise InputError(
-            f"{path} has {width:,} x {height:,} pixels, and the limit for one side is "
-            f"{limits.MAX_IMAGE_ASPECT} times the other. Give a chest radiograph."
+            f"has {width:,} x {height:,} pixels, and the limit for one side is "
+            f"{limits.MAX_IMAGE_ASPECT} times the other. Give a chest radiograph.",
+            file=path,
         )
     if frames > 1:
-        raise InputError(f"{path} holds {frames} frames. Save the one radiograph as its own file.")
+        raise InputError(
+            f"holds {frames} frames. Save the one radiograph as its own file.", file=path
+        )
 
 
 def _too_large(path: Path, size: str) -> InputError:
     return InputError(
-        f"{path} has {size} than the limit of {limits.MAX_IMAGE_PIXELS:,}. Scale it down."
+        f"has {size} than the limit of {limits.MAX_IMAGE_PIXELS:,}. Scale it down.", file=path
     )

@@ -10,10 +10,11 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 
-from xcaps_keras.core import dicom_pixels
+from xcaps_keras.core import dicom_files, dicom_pixels, dicom_shutters
 from xcaps_keras.core.cache import cache_folder
 from xcaps_keras.core.errors import InputError
 from xcaps_keras.core.files import atomic
@@ -28,7 +29,7 @@ _DEFAULT_GIB = 20
 _CHECKSUM_BYTES = 4
 _PROBE_FILE = "probe.npy"
 _SAME_ARITHMETIC = 1e-4  # float32 on two devices differs by less, and TF32 from it by more
-_READERS = (dicom_pixels, images, preparation, views)
+_READERS, _DICOM_READERS = (images, preparation, views), (dicom_files, dicom_pixels, dicom_shutters)
 
 
 def cache_limit() -> float:
@@ -79,8 +80,7 @@ class FeatureCache:
         """Named by the code that reads an image. Other weights or other arithmetic show in what
         the backbone makes of a fixed picture, which each folder holds."""
         settings = self._settings
-        code = b"".join(Path(str(module.__file__)).read_bytes() for module in _READERS)
-        reading = _digest(code + bytes([settings.trim_borders]))
+        reading = _digest(_source(_READERS) + bytes([settings.trim_borders]))
         name = f"{settings.backbone}-{settings.source_size}-{reading[:12]}"
         for file in sorted(self._root.glob(f"{name}-*/{_PROBE_FILE}")):
             with suppress(ValueError, EOFError):  # of another shape, or damaged
@@ -143,9 +143,15 @@ def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:32]
 
 
+@cache
+def _source(modules: tuple[ModuleType, ...]) -> bytes:
+    return b"".join(Path(str(module.__file__)).read_bytes() for module in modules)
+
+
 def _file_key(path: str) -> str:
     try:
-        return _digest(Path(path).read_bytes())
+        reader = _source(_DICOM_READERS) if dicom_files.is_dicom(Path(path)) else b""
+        return _digest(Path(path).read_bytes() + reader)
     except OSError as error:
         raise InputError(
             f"{path} can't be read: {error.strerror}. Restore it, or take it out of the table."

@@ -6,8 +6,8 @@ from itertools import product
 
 import numpy as np
 import tensorflow as tf
-from tqdm import tqdm
 
+from xcaps_keras.core.progress import progress
 from xcaps_keras.core.training.task import Batch
 from xcaps_keras.layers.anatomy import Brightness
 from xcaps_keras.radiographs.data.pipeline import load_images, load_views
@@ -126,8 +126,8 @@ def in_batches(
     function: Callable[[list[View]], np.ndarray], views: list[View], stage: str
 ) -> np.ndarray:
     results = []
-    with tqdm(desc=stage, total=len(views), unit="image", leave=False, disable=None) as progress:
+    with progress(None, stage, len(views), "image") as bar:
         for start in range(0, len(views), _BATCH):
             results.append(function(batch := views[start : start + _BATCH]))
-            progress.update(len(batch))
+            bar.update(len(batch))
     return np.concatenate(results)
