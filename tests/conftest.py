@@ -1,4 +1,6 @@
+import gc
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -9,6 +11,28 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 ROOT = Path(__file__).parent.parent
+
+
+def pytest_collection_finish():
+    """Spare the garbage collector the millions of objects that the imports made."""
+    gc.freeze()
+    gc.set_threshold(50_000)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def draw_curves():
+    """A fold's curves take as long as its tiny training, so tests get an empty file for them.
+
+    This is the function that would draw them.
+    """
+    if not (history := sys.modules.get("xcaps_keras.core.training.history")):
+        yield None
+        return
+    draw = history.HistoryWriter.draw
+    with pytest.MonkeyPatch.context() as patch:
+        touch = lambda self, *_: (self._folder / history.CURVES_FILE).touch()  # noqa: E731
+        patch.setattr(history.HistoryWriter, "draw", touch)
+        yield draw
 
 
 @pytest.fixture(scope="session")

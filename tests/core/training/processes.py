@@ -14,7 +14,11 @@ TIMEOUT_SECONDS = 900
 def started(function, *arguments, environment=None):
     """The running `function(*arguments)`, whose arguments arrive as text; killed on leaving."""
     name = function.__name__
-    code = f"import sys; from {function.__module__} import {name}; {name}(*sys.argv[1:])"
+    code = (
+        "import gc, sys; gc.disable(); "  # it would walk TensorFlow's objects again and again
+        "sys.modules['jax'] = None; "  # TensorFlow would import it, and never use it
+        f"from {function.__module__} import {name}; gc.freeze(); {name}(*sys.argv[1:])"
+    )
     process = subprocess.Popen(
         [sys.executable, "-c", code, *map(str, arguments)],
         cwd=ROOT,

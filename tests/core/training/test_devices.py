@@ -17,38 +17,47 @@ from tests.core.training.processes import TIMEOUT_SECONDS, started
 from tests.core.training.tiny_models import SETTINGS, tiny_study, write_data
 from tests.core.training.toy import ToyTask, before_step, saved_weights, train_toy
 from xcaps_keras.core.errors import InputError
+from xcaps_keras.core.training import devices, loop
 from xcaps_keras.core.training.checkpoints import Checkpoint
-from xcaps_keras.core.training.loop import train_fold
+from xcaps_keras.core.training.history import HistoryWriter
 from xcaps_keras.core.training.optimizer import FIRST_LOSS_SCALE
+from xcaps_keras.core.training.steps import Steps
 from xcaps_keras.core.training.strategy import get_strategy, is_writer
 
 HALF = {"precision": "mixed_float16", "epochs": 5, "checkpoint_minutes": 0}
 LAST_SAVED_STEP = 11  # of 15; the first few overflow, while the loss scale finds its level
 
 
-def train_model(data, out, model, resume=False, **settings):
-    """Train a real model, and keep its last weights, moments and averages."""
+def train_model(data, out, model, resume=False, validates=False, **settings):
+    """Train a real model, and keep its last weights, moments and averages.
+
+    Building graphs is nearly all of the cost. So nothing is published, TensorFlow doesn't optimise
+    the graphs, and only some runs validate. The toy task does all three.
+    """
     study, split = tiny_study(data, model, **{"precision": "float32"} | settings)
-    make_task = partial(uncalibrated_task, study, split)
-    train_fold(make_task, study.settings, out / model, resume=resume, export=keep_checkpoint)
+    with ExitStack() as stack:
+        stack.enter_context(mock.patch.object(loop, "_publish", keep_checkpoint))
+        stack.enter_context(mock.patch.object(loop, "HistoryWriter"))
+        if not validates:
+            stack.enter_context(mock.patch.object(Steps, "validate", lambda _: {"loss": 1.0}))
+        tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
+        stack.callback(
+            tf.config.optimizer.set_experimental_options, {"disable_meta_optimizer": False}
+        )
+        make_task = partial(study.task, split)
+        loop.train_fold(make_task, study.settings, out / model, resume=resume, export=None)
 
 
-def train_models(data, out):
+def train_models(data, out, validates=True):
     for model in SETTINGS:
-        train_model(data, out, model, schedule="constant")
+        train_model(data, out, model, validates=validates, schedule="constant")
 
 
-def uncalibrated_task(study, split):
-    task = study.task(split)
-    task.finish = lambda model, folder: {}
-    return task
-
-
-def keep_checkpoint(model, calibration, target):
-    folder = target.parent.parent
-    os.link(folder / "checkpoint.npz", folder / "kept.npz")
-    templates = [weight.numpy() for weight in model.weights if weight.name == "templates"]
-    np.save(folder / "templates.npy", np.ravel(templates))
+def keep_checkpoint(task, checkpoint, export):
+    os.link(checkpoint.path, checkpoint.path.with_name("kept.npz"))
+    templates = [weight.numpy() for weight in task.model.weights if weight.name == "templates"]
+    np.save(checkpoint.path.with_name("templates.npy"), np.ravel(templates))
+    return {"val_loss": checkpoint.progress.history[-1]["val_loss"]}
 
 
 class OverflowingTask(ToyTask):
@@ -100,6 +109,7 @@ def until_killed(data, out):
 def on_two_devices(data, out):
     out = Path(out)
     use_two_devices()
+    HistoryWriter.draw = lambda *_: None
     for model in SETTINGS:
         assert Checkpoint.open(out / "killed" / model).progress.step == LAST_SAVED_STEP
         train_model(Path(data), out / "killed", model, resume=True, **HALF)
@@ -114,7 +124,8 @@ def as_one_of_two_workers(data, out):
     out = Path(out)
     tf.config.set_visible_devices([], "GPU")
     get_strategy()
-    train_models(Path(data), out)
+    HistoryWriter.draw = lambda *_: None
+    train_models(Path(data), out, validates=False)
     signal_only_the_other = before_step(
         7, lambda: is_writer() or os.kill(os.getpid(), signal.SIGTERM)
     )
@@ -123,7 +134,9 @@ def as_one_of_two_workers(data, out):
     if is_writer():
         assert Checkpoint.open(out / "toy").progress.step == 8
     train_toy(out / "toy", resume=True)
-    train_toy(out / ("writer" if is_writer() else "other"), epochs=1)
+    devices._best_here = lambda: "mixed_bfloat16" if is_writer() else "mixed_float16"
+    summary = train_toy(out / ("writer" if is_writer() else "other"), epochs=1, precision="auto")
+    assert summary["precision"] == "mixed_float16"
 
 
 def free_addresses(count):
@@ -199,8 +212,18 @@ def test_real_models_learn_in_float16_on_two_devices_and_survive_kill_9(runs, mo
     assert updates >= 2
 
 
-def test_only_one_worker_writes(runs):
-    assert (runs / "workers" / "writer" / "summary.json").exists()
+@pytest.mark.parametrize("model", SETTINGS)
+def test_real_models_validate_on_two_devices_as_on_one(runs, model):
+    ours, theirs = (
+        json.loads((runs / each / model / "summary.json").read_text())["calibration"]["val_loss"]
+        for each in ("devices", "one")
+    )
+    assert ours == pytest.approx(theirs, rel=1e-4)
+
+
+def test_only_one_worker_writes_and_unlike_workers_agree_on_a_precision(runs):
+    summary = json.loads((runs / "workers" / "writer" / "summary.json").read_text())
+    assert summary["precision"] == "mixed_float16"
     assert not (runs / "workers" / "other").exists()
 
 

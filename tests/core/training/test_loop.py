@@ -1,5 +1,6 @@
 import json
 import logging
+from unittest import mock
 
 import keras
 import numpy as np
@@ -11,6 +12,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from tests.core.training.toy import SIZES, ToyTask, train_toy
 from xcaps_keras.core.errors import InputError, TrainingError
+from xcaps_keras.core.training.history import HistoryWriter
 
 
 class WorseningTask(ToyTask):
@@ -25,10 +27,11 @@ class WorseningTask(ToyTask):
 
 
 @pytest.fixture(scope="module")
-def finished(tmp_path_factory):
+def finished(tmp_path_factory, draw_curves):
     folder = tmp_path_factory.mktemp("run") / "fold-0"
     exports = []
-    summary = train_toy(folder, export=lambda *arguments: exports.append(arguments))
+    with mock.patch.object(HistoryWriter, "draw", draw_curves):
+        summary = train_toy(folder, export=lambda *arguments: exports.append(arguments))
     return folder, summary, exports
 
 
