@@ -1,6 +1,5 @@
 """Both models, trained in 16 bits, as a server without Python would load them."""
 
-import base64
 import json
 import re
 import shutil
@@ -20,10 +19,13 @@ import xcaps_keras
 from tests.conftest import ROOT
 from tests.core.training.tiny_models import SETTINGS, write_data
 from tests.ct.test_patch_values import SPOILED
+from tests.ct_files import NODULES
 from tests.radiographs.tiny import FINDINGS
 from tests.serving.c_loader import compile_loader, meta_graph, run_signature
+from xcaps_keras.cli import main
 from xcaps_keras.core.schema import BOX_COLUMNS, PROBABILITY_COLUMNS
 from xcaps_keras.ct.patches import read_patch
+from xcaps_keras.ct.scans import read_scan
 
 PRECISIONS = {"xcaps": "mixed_bfloat16", "decaps": "mixed_float16"}
 
@@ -154,17 +156,62 @@ def test_every_signature_is_described_and_has_a_warm_up_request_that_runs(loader
     assert warmed == set(meta_graph(export).signature_def) - {"__saved_model_init_op"}
 
 
-def test_the_rest_requests_and_outputs_in_the_docs_fit_the_signatures(loader, exports):
-    page = (ROOT / "docs" / "serving.md").read_text()
-    requests = re.findall(r"/v1/models/(\w+):predict -d '(.*?)'", page, re.DOTALL)
-    assert {model for model, _ in requests} == set(SETTINGS)
-    for model, text in requests:
-        body = json.loads(
-            text, object_hook=lambda item: base64.b64decode(item["b64"]) if "b64" in item else item
-        )
-        instances = body["instances"]
-        inputs = {key: [instance[key] for instance in instances] for key in instances[0]}
-        outputs = run_signature(loader, exports[model], body["signature_name"], inputs)
-        for name, values in outputs.items():
-            assert np.isfinite(values).all()
-            assert f"`{name}`" in page
+def served_request(loader, export, file):
+    body = json.loads(file.read_bytes())
+    inputs = {key: [each[key] for each in body["instances"]] for key in body["instances"][0]}
+    return body["signature_name"], run_signature(loader, export, body["signature_name"], inputs)
+
+
+def test_a_request_gets_the_rating_that_explain_gives(loader, root, exports, real_data, tmp_path):
+    """The second scan is the first at twice the size, so that its largest nodule is a mass."""
+    run, scan, out = root / "xcaps-run", real_data / "lidc-dicom", tmp_path / "request.json"
+    points = np.array([NODULES["0003-14-1"], NODULES["0003-14-2"]])
+    ct = read_scan(scan)
+    slices = range(ct.voxel_at(points[0]).slice - 9, ct.voxel_at(points[0]).slice + 10)
+    large = sitk.GetImageFromArray(np.stack([ct.read_slice(at) for at in slices]))
+    large.SetSpacing((2 * np.diag(ct.axes)).tolist())
+    large.SetOrigin((2 * ct.origins[slices[0]]).tolist())
+    sitk.WriteImage(large, tmp_path / "large.nrrd")
+    beside = 2 * points[0] + [0, -70, 0]
+    for source, at, signature in (
+        (scan, points, "serving_default"),
+        (tmp_path / "large.nrrd", [2 * points[0], beside], "measured"),
+    ):
+        positions = [f"--at={x},{y},{z}" for x, y, z in at]
+        assert not main(["request", str(source), *positions, f"--run={run}", f"--out={out}"])
+        name, served = served_request(loader, exports["xcaps"], out)
+        explained = xcaps_keras.explain(source, at=at, run=run)["nodules"]
+        assert name == signature
+        ratings = [[each["malignancy"]] for each in explained]
+        np.testing.assert_allclose(served["malignancy"], ratings, atol=1e-3)
+        scores = [list(each["attributes"].values()) for each in explained]
+        np.testing.assert_allclose(served["concepts"], scores, atol=2e-3)
+    with pytest.raises(xcaps_keras.InputError, match="Give one position"):
+        xcaps_keras.request(scan)
+
+
+def test_a_radiographs_request_gets_its_prediction(loader, root, exports, real_data, tmp_path):
+    film, run = next((real_data / "rsna-dicom").rglob("*.dcm")), root / "decaps-run"
+    xcaps_keras.request(film, run=run, out=tmp_path / "request.json")
+    _, served = served_request(loader, exports["decaps"], tmp_path / "request.json")
+    predicted = xcaps_keras.predict(film, run=run)[list(FINDINGS)]
+    np.testing.assert_allclose(served["probabilities"], predicted, atol=1e-3)
+    with pytest.raises(xcaps_keras.InputError, match="takes no position"):
+        xcaps_keras.request(film, run=run, at=(1, 2, 3))
+
+
+@pytest.mark.parametrize("model", SETTINGS)
+def test_the_docs_name_every_signature_input_and_output(exports, model):
+    page = (ROOT / "docs" / "serving.md").read_text("utf-8")
+    described = metadata(exports[model])["signatures"]
+    names = {name for each in described.values() for side in each.values() for name in side}
+    assert [name for name in {*names, *described} if f"`{name}`" not in page] == []
+    assert set(described["scores"]["outputs"]) < set(described["serving_default"]["outputs"])
+
+
+def test_the_batching_file_splits_a_large_request_that_its_queue_can_hold():
+    text = (ROOT / "docs" / "batching.config").read_text("utf-8")
+    values = dict(re.findall(r"^(\w+) { value: (\w+) }", text, re.MULTILINE))
+    assert values["enable_large_batch_splitting"] == "true"
+    room = int(values["max_enqueued_batches"]) * int(values["max_execution_batch_size"])
+    assert room >= int(values["max_batch_size"]) >= 1000

@@ -20,6 +20,7 @@ from xcaps_keras.core.report.metrics import (
 from xcaps_keras.core.schema import CALCIFICATION, MALIGNANCY, SIZE
 from xcaps_keras.nodules.evaluate.baselines import is_malignant, other_readers_mean
 from xcaps_keras.nodules.evaluate.explanation_checks import SCANNER_CHANGES, STEADY_WITHIN
+from xcaps_keras.nodules.model.signs import Sign
 
 FORMS = ("rounded", "unrounded", "each reader")  # of ±1 accuracy
 CALIBRATED = "p_malignant_calibrated"
@@ -61,7 +62,9 @@ class NoduleCases:
         return bool(self.diameter[MALIGNANCY].notna().any())
 
 
-def nodule_metrics(cases: NoduleCases, attributes: Sequence[str]) -> dict[str, Any]:
+def nodule_metrics(
+    cases: NoduleCases, attributes: Sequence[str], signs: Sequence[Sign] = ()
+) -> dict[str, Any]:
     by_attribute = {name: _ratings(cases, name) for name in attributes}
     summary = _malignancy(cases)
     for predictor, scores in summary.items():
@@ -84,6 +87,9 @@ def nodule_metrics(cases: NoduleCases, attributes: Sequence[str]) -> dict[str, A
             if name in cases.model and name in cases.truth
         },
         "explanation": _explanation(cases),
+        "signs": {
+            sign.words: _sign(cases, sign) for sign in signs if sign.concept in cases.readings
+        },
         "scanner_settings": _scanner_settings(cases),
         "by_fold": _by_group(cases, cases.truth["fold"]),
         "by_size": _by_group(cases, size_groups(cases.truth[SIZE])),
@@ -184,6 +190,19 @@ def _explanation(cases: NoduleCases) -> dict[str, Any]:
         found["corrected_auc"], found["corrected_mae"] = auc, after
         found["correction_gain"] = before - after
     return found
+
+
+def _sign(cases: NoduleCases, sign: Sign) -> dict[str, Any]:
+    said = sign.is_often_called(cases.model[sign.concept])
+    scores, nodules = cases.readings[sign.concept], cases.readings["nodule"]
+    called = scores.between(*sign.called).astype(float).where(scores.notna())
+    share = called.groupby(nodules).mean()[said.index]
+    return {
+        "cases": int(said.sum()),
+        "readers_where_said": cases.bootstrap.mean(share.where(said)),
+        "readers_elsewhere": cases.bootstrap.mean(share.where(~said)),
+        "said_where_most_do": cases.bootstrap.mean(said.astype(float).where(share >= 0.5)),
+    }
 
 
 def _scanner_settings(cases: NoduleCases) -> dict[str, dict[str, Any]]:

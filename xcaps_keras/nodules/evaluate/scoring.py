@@ -31,6 +31,7 @@ from xcaps_keras.nodules.evaluate.pictures import (
     sweep_picture,
 )
 from xcaps_keras.nodules.model.predictor import NoduleModel
+from xcaps_keras.nodules.model.signs import signs_of
 from xcaps_keras.nodules.model.slices import VIEWS, Slice, View, predict_slices
 
 MOVE_MM = 3.0
@@ -76,7 +77,7 @@ def score_ratings(plan: Plan[NoduleTable]) -> Result:
     cases = NoduleCases.pool(parts)
     checked = faithfulness_metrics(probes, MALIGNANCY)
     return Result(
-        nodule_metrics(cases, list(attributes)) | checked,
+        nodule_metrics(cases, list(attributes), signs_of(model.concepts)) | checked,
         cases.truth["patient"],
         pd.concat(rows, ignore_index=True),
         pictures=nodule_pictures(cases, views)

@@ -4,13 +4,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 
 from xcaps_keras.core.litert import write_litert
 from xcaps_keras.core.saved_model import Signature, only_valid, write_saved_model
-from xcaps_keras.core.schema import AIR_HU, Scale
+from xcaps_keras.core.schema import AIR_HU, SIZE, Scale
 from xcaps_keras.ct.patch_values import value_faults
+from xcaps_keras.nodules.data.concept_scales import ConceptScales
 from xcaps_keras.nodules.model.graph import NoduleGraph, Outputs
 from xcaps_keras.nodules.model.inputs import SPACING_RANGE_MM
 from xcaps_keras.nodules.settings import NoduleSettings
@@ -20,6 +22,7 @@ _INPUTS = {
     "spacing": "mm between its rows, and between its columns",
     "mask": "the nodule's outline on the image's grid: above 0 inside",
     "size": "the image's own rows and columns; what lies beyond them is padding, and is ignored",
+    "measured_mm": "the diameter of the circle with the nodule's area, or 0 for the model's own",
     "views": "the test views in Hounsfield units, [1, view, side, side]",
     "assumed": "NaN for each concept, or the capsule length to set it to",
 }
@@ -46,11 +49,16 @@ _OUTPUTS = {
 def export_nodule_model(
     folder: Path, graph: NoduleGraph, settings: NoduleSettings, concepts: Mapping[str, Scale]
 ) -> None:
+    scales = ConceptScales(settings)
     # One traced graph under all the signatures.
     slices, rows = tf.TensorSpec([None] * 3), tf.TensorSpec([None, 2])
 
-    @tf.function(input_signature=[slices, slices, rows, rows], autograph=False)
-    def answer(image: tf.Tensor, masks: tf.Tensor, size: tf.Tensor, mm: tf.Tensor) -> Outputs:
+    @tf.function(
+        input_signature=[slices, slices, rows, rows, tf.TensorSpec([None])], autograph=False
+    )
+    def answer(
+        image: tf.Tensor, masks: tf.Tensor, size: tf.Tensor, mm: tf.Tensor, measured: tf.Tensor
+    ) -> Outputs:
         shape = tf.shape(image)
         own_rows, own_columns = (tf.sequence_mask(size[:, at], shape[at + 1]) for at in (0, 1))
         own = own_rows[:, :, None] & own_columns[:, None, :]
@@ -60,9 +68,11 @@ def export_nodule_model(
         if settings.needs_outline:
             valid &= tf.reduce_any(masks > 0, (1, 2))
         if settings.pixels == "ct":
-            valid &= ~tf.reduce_any(list(value_faults(image, tf.experimental.numpy).values()), 0)
-        unassumed = tf.fill([shape[0], len(settings.concepts)], np.nan)
-        outputs = graph(image, masks, (size - 1) / 2, tf.where(valid[:, None], mm, 1.0), unassumed)
+            valid &= ~tf.reduce_any(list(value_faults(image, keras.ops).values()), 0)
+        bounded = tf.clip_by_value(measured[:, None], scales.low, scales.high)
+        lengths = scales.slope * tf.math.log(bounded) + scales.intercept
+        assumed = tf.where((measured[:, None] > 0) & scales.logarithmic, lengths, np.nan)
+        outputs = graph(image, masks, (size - 1) / 2, tf.where(valid[:, None], mm, 1.0), assumed)
         return only_valid({name: outputs[name] for name in outputs if name in _OUTPUTS}, valid)
 
     def serve(
@@ -70,12 +80,14 @@ def export_nodule_model(
         spacing: tf.Tensor,
         mask: tf.Tensor | None = None,
         size: tf.Tensor | None = None,
+        measured_mm: tf.Tensor | None = None,
     ) -> Outputs:
         shape = tf.shape(image)
         masks = tf.zeros_like(image) if mask is None else tf.cast(mask > 0, tf.float32)
         if size is None:
             size = tf.tile(shape[None, 1:], [shape[0], 1])
-        return answer(image, masks, tf.cast(size, tf.float32), spacing)
+        measured = tf.zeros(shape[:1]) if measured_mm is None else measured_mm
+        return answer(image, masks, tf.cast(size, tf.float32), spacing, measured)
 
     disc = np.hypot(*np.indices((1, 33, 33))[1:] - 16.0) < 6
     example = {"image": np.where(disc, 0, AIR_HU), "spacing": np.full((1, 2), 0.7)}
@@ -84,7 +96,7 @@ def export_nodule_model(
 
     def signature(example: dict[str, np.ndarray]) -> Signature:
         inputs = {
-            name: tf.TensorSpec([None, 2] if value.ndim == 2 else [None] * 3, value.dtype)
+            name: tf.TensorSpec([None, 2] if value.ndim == 2 else [None] * value.ndim, value.dtype)
             for name, value in example.items()
         }
         return Signature(serve, inputs, example, _INPUTS | _OUTPUTS)
@@ -93,6 +105,8 @@ def export_nodule_model(
         "serving_default": signature(example),
         "sized": signature(example | {"size": np.array([disc.shape[1:]], np.int32)}),
     }
+    if SIZE in concepts:
+        signatures["measured"] = signature(example | {"measured_mm": np.full(1, 8, np.float32)})
     metadata = _metadata(graph, settings, concepts)
     write_saved_model(folder, graph.networks, signatures, metadata, maps=["segmentation"])
 
