@@ -42,6 +42,7 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     # Imported on first use, so that `xcaps --help` doesn't wait for TensorFlow.
-    if name not in (*__all__, "calibrate", "detect", "request"):
+    if name not in (*__all__, "calibrate", "detect", "request", "train_finder"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.api.{name.partition('_')[0]}"), name)
+    module = name if name == "train_finder" else name.partition("_")[0]
+    return getattr(import_module(f"{__name__}.api.{module}"), name)

@@ -3,6 +3,7 @@
 import hashlib
 import os
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from data_prep import chexpert, chexpert_plus, lidc, mimic, nih, own_images, rsna
@@ -11,7 +12,7 @@ from xcaps_keras.core.cache import cache_folder
 from xcaps_keras.core.errors import InputError
 from xcaps_keras.core.files import PathLike
 from xcaps_keras.core.kinds import Kind, Source
-from xcaps_keras.core.schema import ATTRIBUTE_SCALES, Scale, TaskName
+from xcaps_keras.core.schema import ATTRIBUTE_SCALES, Scale
 from xcaps_keras.ct.patches import is_whole_scan
 from xcaps_keras.ct.table import (
     READINGS_FILE,
@@ -19,9 +20,11 @@ from xcaps_keras.ct.table import (
     read_nodule_table,
     table_of_patches,
 )
+from xcaps_keras.ct.volume_header import StatedSpacing
 from xcaps_keras.ct.volumes import volume_files
 from xcaps_keras.radiographs.data.table import RadiographTable
 from xcaps_keras.recognition import recognise
+from xcaps_keras.registry import TaskName
 
 _READERS = {
     Kind.CHEXPERT_PLUS: chexpert_plus.read_chexpert_plus,
@@ -38,8 +41,16 @@ def task_of(path: PathLike) -> TaskName:
 
 
 def open_nodules(
-    path: PathLike, *, attributes: Mapping[str, Scale] = ATTRIBUTE_SCALES, labelled: bool = True
+    path: PathLike,
+    *,
+    attributes: Mapping[str, Scale] = ATTRIBUTE_SCALES,
+    labelled: bool = True,
+    spacing: StatedSpacing = None,
 ) -> NoduleTable:
+    return replace(_read_nodules(path, attributes, labelled), spacing=spacing)
+
+
+def _read_nodules(path: PathLike, attributes: Mapping[str, Scale], labelled: bool) -> NoduleTable:
     source = recognise(path, labelled=labelled)
     if source.kind is Kind.OUTLINES:
         return lidc.outlines_table()

@@ -17,7 +17,7 @@ def patches(real_data, tmp_path):
 
 
 def scored(file):
-    return pd.read_csv(file)["malignancy"].notna().sum()
+    return pd.read_csv(file).filter(["malignancy"]).count().sum()
 
 
 @pytest.mark.parametrize("failing", [1, 3])

@@ -8,9 +8,10 @@ from hypothesis import strategies as st
 
 from tests import ct_files
 from tests.ct_files import save
-from xcaps_keras import InputError
+from xcaps_keras import InputError, check
 from xcaps_keras.ct.patches import Patch, read_patch
 from xcaps_keras.ct.table import read_nodule_table, table_of_patches
+from xcaps_keras.sources import open_nodules
 
 HEADER = "nodule,patient,reading,image,mask,firmness,calcification,malignancy"
 ROWS = [
@@ -151,10 +152,10 @@ def test_patch_files_are_named_by_stem_unless_stems_repeat(tmp_path):
 
 def test_a_whole_scan_is_no_patch_but_a_generous_crop_is(tmp_path):
     crop = save(sitk.Image(256, 256, sitk.sitkInt16) - 900, tmp_path / "crop.nii")
-    assert read_patch(crop).image.shape == (1, 256, 256)
+    assert read_patch(crop, spacing=1).image.shape == (1, 256, 256)
     scan = save(sitk.Image(300, 300, 3, sitk.sitkInt16) - 900, tmp_path / "scan.nii")
     with pytest.raises(InputError, match=r"scan\.nii is 300 x 300 x 3 .* whole scan"):
-        read_patch(scan)
+        read_patch(scan, spacing=1)
 
 
 def test_a_mask_saved_from_a_bare_array_is_never_mirrored(tmp_path):
@@ -240,6 +241,19 @@ def test_a_nodule_is_known_by_its_pixels_in_another_format_and_orientation(real_
     copy = save(sitk.Flip(sitk.ReadImage(first), [True, False]), tmp_path / "copy.nrrd")
     keys = table_of_patches(tmp_path, [first, copy, second, tmp_path / "absent.nii"]).pixel_keys
     assert keys.iloc[0] == keys.iloc[1] != keys.iloc[2] != keys.iloc[3] == ""
+
+
+def test_a_spacing_column_serves_only_the_images_whose_header_is_blank(tmp_path):
+    save(sitk.GetImageFromArray(sitk.GetArrayFromImage(BALL[:, :, 4])), tmp_path / "bare.nii")
+    rows = ["a;bare.nii;0,7", "b;one.nii;about 2", "c;bare.nii;"]
+    table = table_in(tmp_path, rows, "nodule;image;Spacing", labelled=False)
+    assert table.patch("a").spacing == pytest.approx((0.7, 0.7))
+    assert table.patch("b").spacing == (1.0, 2.0)
+    with pytest.raises(InputError, match="blank header"):
+        table.patch("c")
+    stated = open_nodules(tmp_path, labelled=False, spacing=0.5)
+    assert [stated.patch(name).spacing[0] for name in "abc"] == pytest.approx([0.7, 1, 0.5])
+    assert check(tmp_path).errors and not check(tmp_path, spacing=0.5).errors
 
 
 def test_a_stack_is_recentred_on_its_largest_slice(real_data):

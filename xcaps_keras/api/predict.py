@@ -1,7 +1,6 @@
 """`xcaps predict`."""
 
 import glob
-from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -16,7 +15,8 @@ from xcaps_keras.core.kinds import Kind
 from xcaps_keras.core.outputs import replacing
 from xcaps_keras.core.predictions import Predictions
 from xcaps_keras.core.runs import Run
-from xcaps_keras.core.tables import BLANKS, read_table, write_table
+from xcaps_keras.core.tables import read_table, write_table
+from xcaps_keras.ct.volume_header import StatedSpacing
 from xcaps_keras.recognition import recognise
 from xcaps_keras.registry import RADIOGRAPHS, TASKS
 
@@ -35,7 +35,7 @@ def predict(
     scans: PathLike | None = None,
     calls: bool = False,
     overwrite: bool = False,
-    spacing: float | Sequence[float] | str | None = None,
+    spacing: StatedSpacing = None,
     finder: PathLike | None = None,
 ) -> pd.DataFrame:
     """A row per nodule or image, averaged over the run's folds.
@@ -111,8 +111,8 @@ def _scored(frame: pd.DataFrame) -> pd.Series:
     """The ids of the rows that have a score."""
     if frame.empty:
         return pd.Series([], dtype=str)
-    scores = frame.iloc[:, 1]
-    return frame.iloc[:, 0][scores.notna() & ~scores.isin(BLANKS)].astype(str)
+    scores = pd.to_numeric(frame.iloc[:, 1].astype(str), errors="coerce")
+    return frame.iloc[:, 0][scores.notna()].astype(str)
 
 
 def _scores_more(earlier: Path, predicted: Predictions) -> bool:

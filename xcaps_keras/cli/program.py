@@ -20,12 +20,23 @@ from xcaps_keras.core.schema import DISCLAIMER
 from xcaps_keras.core.training.memory import share_one_heap
 
 # Each is a module of this folder, with `SUMMARY`, `add_arguments` and `run`.
-_ORDER = "sample explain detect predict train evaluate calibrate prepare check export request"
-COMMANDS = [
-    name
-    for name in [*_ORDER.split(), "download", "reproduce"]
-    if find_spec(f"{__package__}.{name}")
-]
+_NAMES = (
+    "sample",
+    "explain",
+    "detect",
+    "predict",
+    "train",
+    "train-finder",
+    "evaluate",
+    "calibrate",
+    "prepare",
+    "check",
+    "export",
+    "request",
+    "download",
+    "reproduce",
+)
+COMMANDS = [name for name in _NAMES if find_spec(f"{__package__}.{name.replace('-', '_')}")]
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
 
@@ -48,7 +59,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"xcaps-keras {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name in COMMANDS:
-        module = import_module(f"{__package__}.{name}")
+        module = import_module(f"{__package__}.{name.replace('-', '_')}")
         command = commands.add_parser(name, help=module.SUMMARY, description=module.SUMMARY)
         module.add_arguments(command)
         command.set_defaults(command=module.run)

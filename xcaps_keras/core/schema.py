@@ -1,7 +1,5 @@
 """Names and scales that tables, models and reports share."""
 
-from xcaps_keras.registry import TaskName as TaskName
-
 FOLDS = 5
 SPLIT = "split"  # a column of a user's table, which takes the place of the folds
 SPLIT_PARTS = ("train", "validation", "test")

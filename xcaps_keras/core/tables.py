@@ -23,7 +23,6 @@ from xcaps_keras.core.row_faults import (
     sound_rows,
 )
 from xcaps_keras.core.table_files import HEAD_LINES, check_table_size, heads_of, open_text
-from xcaps_keras.core.table_files import TABLE_SUFFIXES as TABLE_SUFFIXES
 
 BLANKS = ("", "na", "n/a", "#n/a", "nan", "<na>", "null")  # in lower case
 _END = "end of the file"  # read last: a quote that is still open takes it in

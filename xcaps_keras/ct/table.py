@@ -4,7 +4,7 @@ import hashlib
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -41,7 +41,8 @@ from xcaps_keras.ct.outcome_column import (
     read_outcomes,
 )
 from xcaps_keras.ct.patches import Patch, read_patch
-from xcaps_keras.ct.volumes import read_volume, volume_suffix
+from xcaps_keras.ct.volume_header import StatedSpacing
+from xcaps_keras.ct.volumes import open_volume, read_volume, volume_suffix
 
 logger = logging.getLogger(__name__)
 
@@ -59,6 +60,8 @@ class NoduleTable:
     attributes: tuple[str, ...] = ()
     draw: Callable[[str], Patch] | None = None  # makes the patches of a table without files
     remarks: tuple[str, ...] = ()  # the notes that arose while reading
+    spacing: StatedSpacing = None  # of images whose header is blank, unless `spacings` has theirs
+    spacings: Mapping[str, str] = field(default_factory=dict)  # by nodule, from the table's column
     _warned: set[str] = field(default_factory=set, init=False, repr=False)
 
     @property
@@ -103,6 +106,11 @@ class NoduleTable:
     @property
     def patients(self) -> pd.Series:
         return self.nodules["patient"]
+
+    @property
+    def strata(self) -> pd.Series:
+        """What folds balance: benign, undecided or malignant, in the cohort or outside it."""
+        return np.sign(self.nodules[MALIGNANCY] - UNDECIDED) + 3 * self.nodules["cohort"]
 
     @property
     def notes(self) -> list[str]:
@@ -161,7 +169,10 @@ class NoduleTable:
         return hashlib.sha256("\n".join(sorted(lines)).encode()).hexdigest()
 
     def _read(self, nodule: str, masks: list[Path | None] | None) -> Patch:
-        return read_patch(Path(self._files[nodule][0]), masks)
+        image, stated = Path(self._files[nodule][0]), self.spacings.get(nodule)
+        # A real header wins, so the column of a table that has real ones may hold anything.
+        is_needed = stated and image.is_file() and open_volume(image).is_blank
+        return read_patch(image, masks, stated if is_needed else self.spacing)
 
     @cached_property
     def _files(self) -> dict[str, tuple[str, list[str]]]:
@@ -185,7 +196,7 @@ def read_nodule_table(
     patient = patient_column(columns_of(file, ["nodule", "image"])) or "patient"
     filled = ["nodule", patient, "image", MALIGNANCY] if rated else ["nodule", "image"]
     required = [*filled, *attributes] if rated else filled
-    optional = [*_TEXT_COLUMNS, CALCIFICATION, OUTCOME, SPLIT, "format_version"]
+    optional = [*_TEXT_COLUMNS, CALCIFICATION, OUTCOME, SPLIT, "spacing", "format_version"]
     rows = read_table(file, required, [name for name in optional if name not in required])
     _check_version(rows, file)
     for column in filled:
@@ -200,8 +211,9 @@ def read_nodule_table(
         readings[column] = readings[column].map(paths)
     for column in ("patient", "image"):
         _check_one_per_nodule(readings, rows, column, file)
+    table = partial(NoduleTable, str(source), spacings=_spacings(rows))
     if not labelled:
-        return NoduleTable(str(source), sound_rows(readings, file))
+        return table(sound_rows(readings, file))
 
     _check_readings_differ(readings, file)
     notes = []
@@ -215,7 +227,7 @@ def read_nodule_table(
     if not rated:
         readings[OUTCOME] = _outcomes(readings, rows, file)
         notes += blanks_note(readings.groupby("nodule")[OUTCOME].first())
-        return NoduleTable(str(source), sound_rows(readings, file), remarks=tuple(notes))
+        return table(sound_rows(readings, file), remarks=tuple(notes))
 
     scales = {**attributes, MALIGNANCY: (MALIGNANCY_LEVELS[0], MALIGNANCY_LEVELS[-1])}
     if CALCIFICATION in rows:
@@ -229,7 +241,7 @@ def read_nodule_table(
             if not known.all():
                 notes.append(f"{(~known).sum():,} of {len(known):,} nodules have no {OUTCOME}.")
     readings = sound_rows(readings, file)
-    return NoduleTable(str(source), readings, tuple(attributes), remarks=tuple(notes))
+    return table(readings, tuple(attributes), remarks=tuple(notes))
 
 
 def table_of_patches(source: Path, files: Sequence[Path]) -> NoduleTable:
@@ -245,6 +257,14 @@ def table_of_patches(source: Path, files: Sequence[Path]) -> NoduleTable:
 
 def _path(table: Path, text: str, column: str) -> str:
     return "" if column == "mask" and text.lower() in BLANKS else str(resolve_path(table, text))
+
+
+def _spacings(rows: pd.DataFrame) -> dict[str, str]:
+    if "spacing" not in rows:
+        return {}
+    given = rows[~rows["spacing"].str.lower().isin(BLANKS)]
+    cells = given["spacing"].str.replace(r"^(\d+),(\d+)$", r"\1.\2", regex=True)  # a decimal comma
+    return dict(zip(given["nodule"], cells, strict=True))
 
 
 def _has_outcomes_alone(file: Path) -> bool:

@@ -20,6 +20,7 @@ from xcaps_keras.ct.outcome_column import OUTCOME, blanks_note, read_outcomes
 from xcaps_keras.ct.patches import is_whole_scan, read_patch
 from xcaps_keras.ct.scans import Scan, read_scan, scan_of_series
 from xcaps_keras.ct.table import UNDECIDED, NoduleTable
+from xcaps_keras.ct.volume_header import StatedSpacing
 from xcaps_keras.ct.volumes import volume_files, volume_suffix
 
 _SCANS_DESCRIBED = 10
@@ -28,17 +29,19 @@ _SCANS_DESCRIBED = 10
 OpenTable = Callable[..., NoduleTable]
 
 
-def check_nodules(source: Source, report: CheckReport, open_table: OpenTable) -> None:
+def check_nodules(
+    source: Source, report: CheckReport, open_table: OpenTable, spacing: StatedSpacing = None
+) -> None:
     if source.kind is Kind.CANDIDATES:
-        _check_candidates(source.table, report)
+        _check_candidates(source.table, report, spacing)
     elif source.kind is Kind.CT_DICOM:
         _check_dicom(source.path, report)
     elif source.kind is Kind.VOLUMES:
         files = [str(file) for file in volume_files(source.path)]
         report.counts["files"] = len(files)
-        _note_scans(report.read_files(_describe_volume, files), report)
+        _note_scans(report.read_files(partial(_describe_volume, spacing), files), report)
     else:
-        _check_table(source, report, open_table)
+        _check_table(source, report, partial(open_table, spacing=spacing))
 
 
 def _check_table(source: Source, report: CheckReport, open_table: OpenTable) -> None:
@@ -103,7 +106,7 @@ def _count_outcomes(outcomes: pd.Series, report: CheckReport) -> None:
     report.balance[OUTCOME] = {"benign": benign, "malignant": malignant}
 
 
-def _check_candidates(csv: Path, report: CheckReport) -> None:
+def _check_candidates(csv: Path, report: CheckReport, spacing: StatedSpacing) -> None:
     def read() -> pd.DataFrame:
         candidates = read_candidates(csv)
         if has_columns(csv, [OUTCOME]):
@@ -117,15 +120,17 @@ def _check_candidates(csv: Path, report: CheckReport) -> None:
     if OUTCOME in candidates:
         _count_outcomes(candidates[OUTCOME], report)
         report.notes += blanks_note(candidates[OUTCOME])
-    _check_positions(candidates, csv, report)
+    _check_positions(candidates, csv, report, spacing)
 
 
-def _check_positions(candidates: pd.DataFrame, csv: Path, report: CheckReport) -> None:
+def _check_positions(
+    candidates: pd.DataFrame, csv: Path, report: CheckReport, spacing: StatedSpacing
+) -> None:
     """In the volumes beside the table, where `predict` looks unless it is given --scans."""
     by_scan = dict(iter(candidates.groupby("seriesuid", sort=False)))
     files = volume_files(csv.parent)
     here = by_scan.keys() & {file.name[: -len(volume_suffix(file) or "")] for file in files}
-    folder = ScanFolder(csv.parent)
+    folder = ScanFolder(csv.parent, spacing)
     outside: dict[int, str] = {}
 
     def place(name: str) -> list[str]:
@@ -172,10 +177,10 @@ def _describe_series(series: Series) -> list[str]:
     return _describe(scan)
 
 
-def _describe_volume(file: str) -> list[str]:
-    described = _describe(read_scan(file))
+def _describe_volume(spacing: StatedSpacing, file: str) -> list[str]:
+    described = _describe(read_scan(file, spacing=spacing))
     if not is_whole_scan(Path(file)):
-        read_patch(Path(file))  # as `predict` would take it
+        read_patch(Path(file), spacing=spacing)  # as `predict` would take it
     return described
 
 
