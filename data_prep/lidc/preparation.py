@@ -50,9 +50,10 @@ def prepare(root: PathLike, out: PathLike) -> Path:
     scans = [scan for scan in annotated_scans() if scan.series_uid in found]
     if not scans:
         raise InputError(
-            f"{root} holds none of LIDC-IDRI's CT scans: it has {len(found)} other CT series and "
+            f"holds none of LIDC-IDRI's CT scans: it has {len(found)} other CT series and "
             f"{len(folder.skipped)} damaged files. Give the folder of LIDC's DICOM files, or "
-            "fetch them with `xcaps download lidc`."
+            "fetch them with `xcaps download lidc`.",
+            file=root,
         )
     out.mkdir(parents=True, exist_ok=True)
     (out / _MARKER_FILE).touch()
@@ -71,8 +72,9 @@ def prepare(root: PathLike, out: PathLike) -> Path:
     table = _add_rows(total.rows, out / READINGS_FILE)
     if table.empty:
         raise InputError(
-            f"{root} gave no nodule: {out / SKIPPED_FILE} says why for each scan. Add more scans, "
-            "or download these again."
+            f"gave no nodule: {out / SKIPPED_FILE} says why for each scan. Add more scans, "
+            "or download these again.",
+            file=root,
         )
     write_table(table, out / READINGS_FILE)
     logger.info(
@@ -85,13 +87,14 @@ def prepare(root: PathLike, out: PathLike) -> Path:
 def _check_folders(root: Path, out: Path) -> None:
     if not root.is_dir():
         cause = "is not a folder" if root.exists() else "does not exist"
-        raise InputError(f"{root} {cause}. Give the folder that holds LIDC-IDRI's DICOM files.")
+        raise InputError(f"{cause}. Give the folder that holds LIDC-IDRI's DICOM files.", file=root)
     check_name(out)
     is_used = out.is_file() or not all(is_hidden(entry.name) for entry in out.glob("*"))
     if is_used and not (out / _MARKER_FILE).exists():
         raise InputError(
-            f"{out} exists, and `xcaps prepare lidc` didn't write it. Give a new or empty folder "
-            "as --out."
+            "exists, and `xcaps prepare lidc` didn't write it. Give a new or empty folder "
+            "as --out.",
+            file=out,
         )
 
 

@@ -23,7 +23,7 @@ def download_lidc(out: PathLike, *, first: int | None = None, confirm: bool = Fa
     if first is not None and first < 1:
         raise InputError(f"--first is {first}. Ask for one scan or more.")
     if folder.is_file():
-        raise InputError(f"{folder} is a file. Give a folder as --out.")
+        raise InputError("is a file. Give a folder as --out.", file=folder)
     try:
         from idc_index import IDCClient
     except ImportError as error:

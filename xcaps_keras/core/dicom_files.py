@@ -45,6 +45,15 @@ def read_dataset(file: Path | BinaryIO, **options: Any) -> "Dataset":
     return dataset
 
 
+def frame_holder(dataset: "Dataset", frame: int | None, group: str) -> "Dataset":
+    """Where a frame's values are: in its own group, the shared one, or the data set itself."""
+    if frame is None:
+        return dataset
+    shared = dataset.get("SharedFunctionalGroupsSequence") or ()
+    groups = [dataset.PerFrameFunctionalGroupsSequence[frame], *shared]
+    return next((one.get(group)[0] for one in groups if one.get(group)), dataset)
+
+
 def text_in(dataset: "Dataset", keyword: str) -> str:
     """A text element as it is written, with backslashes between its values; "" if it is absent."""
     element = dataset.get_item(keyword)

@@ -29,13 +29,14 @@ def decoding(file: Path) -> Iterator[None]:
     except InputError:
         raise
     except TagError as error:
-        raise InputError(f"{file} can't be used: {error}. Export it again.") from error
+        raise InputError(f"can't be used: {error}. Export it again.", file=file) from error
     except PermissionError as error:
-        raise InputError(f"{file} may not be read. Change its permissions.") from error
+        raise InputError("may not be read. Change its permissions.", file=file) from error
     except Exception as error:  # damage surfaces from pydicom and its decoders as any type
         raise InputError(
-            f"{file} can't be decoded: it is damaged, cut short, or compressed in an unusual way. "
-            "Copy it again, or export it uncompressed."
+            "can't be decoded: it is damaged, cut short, or compressed in an unusual way. "
+            "Copy it again, or export it uncompressed.",
+            file=file,
         ) from error
 
 
@@ -65,7 +66,7 @@ def modality_values(
     """A grey frame as float32 after its modality LUT or rescale, and which pixels are padding."""
     from pydicom.pixels import apply_modality_lut
 
-    stored = _stored(dataset, frame)
+    stored = stored_values(dataset, frame)
     if dataset.get("ModalityLUTSequence"):
         _regularise_table(dataset.ModalityLUTSequence[0], stored)
         values = apply_modality_lut(stored.astype(np.int32), dataset).astype(np.float32)
@@ -89,7 +90,7 @@ def displayed_values(dataset: "Dataset") -> np.ndarray:
             raise TagError("its display shutter covers the whole image")
         values = _presented(_windowed(values, dataset, ~(padding | covered)), dataset)
     else:
-        values = _stored(dataset, 0)
+        values = stored_values(dataset, 0)
         values = apply_color_lut(values, dataset) if photometric == "PALETTE COLOR" else values
     # MONOCHROME1 comes with the shape INVERSE, and the two mean one inversion.
     if photometric == "MONOCHROME1" or text_in(dataset, "PresentationLUTShape") == "INVERSE":
@@ -128,7 +129,7 @@ def display_notes(header: "Dataset") -> list[str]:
     return notes
 
 
-def _stored(dataset: "Dataset", frame: int, *, high_bits: bool = False) -> np.ndarray:
+def stored_values(dataset: "Dataset", frame: int, *, high_bits: bool = False) -> np.ndarray:
     """`high_bits` keeps the bits of each pixel that are not the image's."""
     from pydicom.pixels import pixel_array
 
@@ -139,7 +140,7 @@ def _stored(dataset: "Dataset", frame: int, *, high_bits: bool = False) -> np.nd
     elif syntax.is_compressed:
         return pixel_array(dataset, index=frame, correct_unused_bits=not high_bits)
     else:
-        check_length(dataset)
+        _check_length(dataset)
         stored = pixel_array(dataset, index=frame, correct_unused_bits=False)
     unused = 8 * stored.itemsize - dataset.get("BitsStored", 8 * stored.itemsize)
     if high_bits or unused <= 0 or stored.dtype.kind == "f":
@@ -152,7 +153,7 @@ def _stored(dataset: "Dataset", frame: int, *, high_bits: bool = False) -> np.nd
     return trimmed
 
 
-def check_length(dataset: "Dataset") -> None:
+def _check_length(dataset: "Dataset") -> None:
     """pydicom drops what is left over, though it means that the header describes other pixels."""
     from pydicom.pixels.utils import get_expected_length
 
@@ -193,7 +194,7 @@ def _padding(dataset: "Dataset", frame: int, stored: np.ndarray) -> np.ndarray:
     whole = [int.from_bytes(end, "little") if isinstance(end, bytes) else end for end in ends]
     limits = np.array([end for end in whole if end is not None]).astype(stored.dtype)
     if limits.max() >= 2**dataset.BitsStored:
-        stored = _stored(dataset, frame, high_bits=True)
+        stored = stored_values(dataset, frame, high_bits=True)
     padding = (stored >= limits.min()) & (stored <= limits.max())
     if padding.all():
         return nothing

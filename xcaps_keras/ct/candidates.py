@@ -11,7 +11,8 @@ from xcaps_keras.core.errors import InputError
 from xcaps_keras.core.files import PathLike
 from xcaps_keras.core.folders import files_under
 from xcaps_keras.core.row_faults import refusing_together, sound_rows
-from xcaps_keras.core.tables import numbers, read_table
+from xcaps_keras.core.tables import read_table
+from xcaps_keras.ct.coordinates import lps_points, system_columns
 from xcaps_keras.ct.dicom import Series, index_folder
 from xcaps_keras.ct.passes import split_pass
 from xcaps_keras.ct.scans import Scan, is_ct_file, read_scan, scan_of_series
@@ -30,14 +31,12 @@ def read_candidates(csv: PathLike) -> pd.DataFrame:
     """
     rows = read_table(csv, COLUMNS, ["nodule"])
     candidates = rows[["seriesuid"]]
-    for column in COORDINATES:
-        candidates[column] = numbers(rows, column, csv)
-    for column in COLUMNS:
-        check_filled(candidates[column], csv)
+    check_filled(rows["seriesuid"], csv)
+    candidates[COORDINATES] = lps_points(rows, COORDINATES, Path(csv))
     ids = rows["seriesuid"] + "-" + (rows.groupby("seriesuid").cumcount() + 1).astype(str)
     if "nodule" in rows:
         ids = rows["nodule"].where(rows["nodule"] != "", ids)
-    others = rows.drop(columns=["nodule", *COLUMNS], errors="ignore")
+    others = rows.drop(columns=["nodule", *COLUMNS, *system_columns(rows)], errors="ignore")
     return candidates.assign(nodule=ids)[["nodule", *COLUMNS]].join(others).pipe(sound_rows, csv)
 
 
@@ -47,7 +46,7 @@ class ScanFolder:
     def __init__(self, root: PathLike, spacing: StatedSpacing = None) -> None:
         self._root, self._spacing = Path(root), spacing
         if not self._root.is_dir():
-            raise InputError(f"{root} is not a folder. Give the folder of the scans as --scans.")
+            raise InputError("is not a folder. Give the folder of the scans as --scans.", file=root)
         self._volumes = defaultdict(list)
         for file in files_under(self._root):
             if suffix := volume_suffix(file):
@@ -71,8 +70,9 @@ class ScanFolder:
         if series := self._series.get(uid):
             return scan_of_series(series, series.slices[0].file.parent, number)
         raise InputError(
-            f"{self._root} has no NIfTI, NRRD or MHD file named {seriesuid}, and no DICOM series "
-            "with that UID. Give the folder of the scans as --scans."
+            f"has no NIfTI, NRRD or MHD file named {seriesuid}, and no DICOM series "
+            "with that UID. Give the folder of the scans as --scans.",
+            file=self._root,
         )
 
     @cached_property

@@ -15,6 +15,10 @@ _SAMPLED_VOXELS = 200_000
 _TEXTURED_FROM = 50  # distinct values; fewer are a drawing, which may hold any densities
 
 
+class LabelImageError(InputError):
+    """A volume holds labels and no CT, so a walk over a folder of scans passes it over."""
+
+
 def check_spacing(affine: np.ndarray, size: tuple[int, ...], path: Path) -> None:
     """A size in metres would have a 55 mm patch cut 80,000 pixels wide."""
     steps = np.linalg.norm(affine[:3, :3], axis=0)[: 3 if size[2] > 1 else 2]
@@ -25,26 +29,35 @@ def check_spacing(affine: np.ndarray, size: tuple[int, ...], path: Path) -> None
         or widest > _WIDEST_GAP_MM
     ):
         raise InputError(
-            f"{path} has a voxel spacing of {' x '.join(f'{step:.3g}' for step in steps)} mm, "
+            f"has a voxel spacing of {' x '.join(f'{step:.3g}' for step in steps)} mm, "
             f"which no CT has: a pixel size is {_FINEST_MM:g} to {_COARSEST_PIXEL_MM:g} mm, and "
-            f"slices are at most {_WIDEST_GAP_MM:g} mm apart. Give it in millimetres."
+            f"slices are at most {_WIDEST_GAP_MM:g} mm apart. Give it in millimetres.",
+            file=path,
         )
 
 
 def check_hounsfield(voxels: np.ndarray, path: Path) -> None:
     low, high = float(voxels.min()), float(voxels.max())
     if not math.isfinite(low + high):
-        raise InputError(f"{path} has NaN or infinite values. Replace them with air, -1024.")
+        raise InputError("has NaN or infinite values. Replace them with air, -1024.", file=path)
     if low > _DARKEST_AT_MOST_HU:
-        raise InputError(
-            f"{path} is not in Hounsfield units: its values run from {low:.4g} to {high:.4g}, and "
-            "lung is about -850. Give the CT before any scaling or windowing."
+        raise (LabelImageError if low >= 0 and _is_flat(voxels) else InputError)(
+            f"is not in Hounsfield units: its values run from {low:.4g} to {high:.4g}, and "
+            "lung is about -850. Give the CT before any scaling or windowing.",
+            file=path,
         )
     if cause := _shift(voxels, low):
         raise InputError(
-            f"{path} is not in Hounsfield units: {cause}. Convert it again, and apply the rescale "
-            "slope and intercept once."
+            f"is not in Hounsfield units: {cause}. Convert it again, and apply the rescale "
+            "slope and intercept once.",
+            file=path,
         )
+
+
+def _is_flat(voxels: np.ndarray) -> bool:
+    """In labels most neighbours are equal, and in a CT on any scale they are not."""
+    rows = voxels[:: math.ceil(len(voxels) / 32)]
+    return 10 * np.count_nonzero(rows[..., 1:] != rows[..., :-1]) < rows.size
 
 
 def _shift(voxels: np.ndarray, padding: float) -> str | None:

@@ -13,7 +13,14 @@ import numpy as np
 from tqdm import tqdm
 
 from xcaps_keras.core import limits
-from xcaps_keras.core.dicom_files import TagError, is_dicom, numbers_in, read_dataset, text_in
+from xcaps_keras.core.dicom_files import (
+    TagError,
+    frame_holder,
+    is_dicom,
+    numbers_in,
+    read_dataset,
+    text_in,
+)
 from xcaps_keras.core.dicom_pixels import check_syntax, decoding, modality_values, rescale_of
 from xcaps_keras.core.folders import files_under
 from xcaps_keras.core.schema import AIR_HU
@@ -104,7 +111,7 @@ class Slice:
                 dataset = read_dataset(self.file)
             else:
                 dataset = _read_frames(self.file, self.file.stat().st_mtime_ns)
-            rescale = _holder(dataset, self.frame, "PixelValueTransformationSequence")
+            rescale = frame_holder(dataset, self.frame, "PixelValueTransformationSequence")
             values, padding = modality_values(dataset, self.frame or 0, rescale)
         # Past int16 is no density, but a negative padding value that was stored as unsigned.
         values[padding | (values > _INT16.max)] = AIR_HU
@@ -233,7 +240,7 @@ def _slices_in(file: Path, header: "Dataset", stream: BinaryIO) -> list[Slice] |
 
 def _slice(file: Path, header: "Dataset", frame: int | None) -> Slice:
     def numbers(group: str, keyword: str, count: int) -> tuple[float, ...]:
-        return numbers_in(_holder(header, frame, group), keyword, count)
+        return numbers_in(frame_holder(header, frame, group), keyword, count)
 
     origin = numbers("PlanePositionSequence", "ImagePositionPatient", 3)
     spacing = numbers("PixelMeasuresSequence", "PixelSpacing", 2)
@@ -243,10 +250,10 @@ def _slice(file: Path, header: "Dataset", frame: int | None) -> Slice:
     grid = Grid(header.Rows, header.Columns, spacing, cosines)
     if not 0.9 < np.linalg.norm(grid.normal) < 1.1:
         raise TagError("its ImageOrientationPatient is not two directions at a right angle")
-    rescale_of(rescale := _holder(header, frame, "PixelValueTransformationSequence"))
+    rescale_of(rescale := frame_holder(header, frame, "PixelValueTransformationSequence"))
     if (unit := text_in(rescale, "RescaleType")) in _OTHER_UNITS:
         raise TagError(f"its RescaleType is {unit}, so its values are not Hounsfield units")
-    content = _holder(header, frame, "FrameContentSequence")
+    content = frame_holder(header, frame, "FrameContentSequence")
     marks = [text_in(header, keyword) for keyword in _PASS_TAGS]
     marks += [text_in(content, keyword) for keyword in _FRAME_PASS_TAGS]
     try:
@@ -259,15 +266,6 @@ def _slice(file: Path, header: "Dataset", frame: int | None) -> Slice:
     return Slice(
         file, series_uid, number, manufacturer, instance, origin, grid, frame, uid, tuple(marks)
     )
-
-
-def _holder(dataset: "Dataset", frame: int | None, group: str) -> "Dataset":
-    """Where a frame's values are: in its own group, the shared one, or the data set itself."""
-    if frame is None:
-        return dataset
-    shared = dataset.get("SharedFunctionalGroupsSequence") or ()
-    groups = [dataset.PerFrameFunctionalGroupsSequence[frame], *shared]
-    return next((one.get(group)[0] for one in groups if one.get(group)), dataset)
 
 
 @lru_cache(1)

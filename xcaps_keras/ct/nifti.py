@@ -71,10 +71,10 @@ def write_nifti(file: Path, voxels: np.ndarray, affine: np.ndarray, description:
     image.set_qform(_SWAP_RAS_LPS @ affine, "scanner")
     image.header.set_xyzt_units("mm")
     image.header["descrip"] = description
-    content = image.to_bytes()
-    with atomic(file) as scratch:
+    with atomic(file) as scratch, scratch.open("wb") as plain:
         is_packed = file.suffix.lower() == ".gz"
-        scratch.write_bytes(gzip.compress(content, 1, mtime=0) if is_packed else content)
+        with gzip.GzipFile("", "wb", 1, plain, mtime=0) if is_packed else plain as stream:
+            image.to_file_map(image.make_file_map({"image": stream}))
 
 
 def _open(path: Path) -> Any:

@@ -32,7 +32,7 @@ def one_pass(series: Series, number: int, source: Path) -> tuple[Series, tuple[s
     every = list(series.every_slice or series.slices)
     passes = _passes(every)
     if not 1 <= number <= len(passes):
-        raise InputError(f"{source} has no pass {number}: its series has {len(passes)}.")
+        raise InputError(f"has no pass {number}: its series has {len(passes)}.", file=source)
     notes = []
     if len(passes) > 1:
         named = [_describe(n, one) for n, one in enumerate(passes[:_MOST_PASSES_NAMED], start=1)]

@@ -129,8 +129,9 @@ class Scan:
         nearest = np.rint(index)
         if ((nearest < 0) | (nearest >= self.stored_size)).any():
             raise InputError(
-                f"Voxel {format_point(index)} is outside {self.source}, which is "
-                f"{' x '.join(map(str, self.stored_size))}. Give column, row and slice, from 0."
+                f"is {' x '.join(map(str, self.stored_size))}, and voxel {format_point(index)} is "
+                "outside it. Give column, row and slice, from 0.",
+                file=self.source,
             )
         within_slice = index - (0, 0, nearest[2])
         return self.stored_origins[int(nearest[2])] + self.stored_axes @ within_slice
@@ -139,11 +140,12 @@ class Scan:
         """The voxel nearest to an LPS point, which must lie in the scan and not in a gap."""
         point = np.asarray(point, float)
         if not self._holds(point):
-            raise InputError(self._outside_message(point))
+            raise InputError(self._outside_message(point), file=self.source)
         if gap := self._gap_around(float(point @ self.normal)):
             raise InputError(
-                f"{self.source} has no slice at {format_point(point)}: there is a gap from "
-                f"{gap[0]:.1f} to {gap[1]:.1f} mm. Restore the missing slice."
+                f"has no slice at {format_point(point)}: there is a gap from "
+                f"{gap[0]:.1f} to {gap[1]:.1f} mm. Restore the missing slice.",
+                file=self.source,
             )
         return self.voxel_on(self._nearest_slice(point), point)
 
@@ -194,8 +196,8 @@ class Scan:
         if self._holds(point * RAS_TO_LPS):
             fix = "With x and y negated it would fit: swap LPS (--at) and RAS (--ras)"
         return (
-            f"The LPS point {format_point(point)} is outside {self.source}, which spans {extent} "
-            f"mm. {fix}."
+            f"has nothing at the LPS point {format_point(point)}: that is outside its span of "
+            f"{extent} mm. {fix}."
         )
 
 
@@ -220,11 +222,11 @@ def read_scan(
     if path.is_dir() or (not is_volume and is_dicom(path)):
         return _read_dicom(path, "" if series is None else str(series))
     if series is not None and path.exists():
-        raise InputError(f"{path} is one file, and --series is for DICOM folders. Leave it out.")
+        raise InputError("is one file, and --series is for DICOM folders. Leave it out.", file=path)
     if path.exists() and not is_volume:
         fix = "For DICOM, give the folder of the slices; for a radiograph, give no position."
         raise InputError(
-            f"{path} is not a NIfTI, NRRD or MHD file. {archive_advice([path]) or fix}"
+            f"is not a NIfTI, NRRD or MHD file. {archive_advice([path]) or fix}", file=path
         )
     return _scan_of_volume(open_volume(path).with_spacing(spacing))
 
@@ -257,7 +259,9 @@ def scan_of_series(series: Series, source: Path, pass_number: int = 1) -> Scan:
 
     if axis_order(affine)[2] != 2:  # coronal or sagittal slices: each axial one needs them all
         if not is_even:
-            raise InputError(f"{source} is not axial. {uneven} Restore them, or give axial slices.")
+            raise InputError(
+                f"is not axial. {uneven} Restore them, or give axial slices.", file=source
+            )
         if len(slices) > 1:  # their stack may lean
             affine[:3, 2] = (origins[-1] - origins[0]) / (len(slices) - 1)
         plane = np.dtype((np.float32, size[1::-1]))
@@ -283,7 +287,7 @@ def _read_dicom(path: Path, wanted: str) -> Scan:
     folder = index_folder(path)
     series = _choose_series(folder, name or None, path)
     if path.is_file() and series.slices[0].frame is None:
-        raise InputError(f"{path} is one slice. Give the folder of its scan.")
+        raise InputError("is one slice. Give the folder of its scan.", file=path)
     return scan_of_series(series, path, int(number or 1))
 
 
@@ -318,12 +322,12 @@ def _nearest(index: float) -> int:
 
 def _choose_series(folder: DicomFolder, wanted: str | None, path: Path) -> Series:
     if not folder.series:
-        causes = [f" {file} was skipped: {cause}." for file, cause in folder.skipped.items()]
+        causes = [f" A file was skipped: {cause}." for cause in folder.skipped.values()]
         fix = archive_advice(path.iterdir() if path.is_dir() else []) or (
             "Give a folder of CT slices in DICOM, or a NIfTI, NRRD or MHD file; for a radiograph, "
             "give no position."
         )
-        raise InputError(f"{path} holds no CT slices.{''.join(causes[:1])} {fix}")
+        raise InputError(f"holds no CT slices.{''.join(causes[:1])} {fix}", file=path)
     chosen = [s for s in folder.series if wanted in (None, s.uid, s.slices[0].series_number)]
     if len(chosen) == 1:
         return chosen[0]
@@ -332,4 +336,4 @@ def _choose_series(folder: DicomFolder, wanted: str | None, path: Path) -> Serie
         f"\n  {one.uid}  (number {one.slices[0].series_number or '?'}, {len(one.slices)} slices)"
         for one in folder.series
     ]
-    raise InputError(f"{path} {cause}. Choose one with --series:{''.join(listed)}")
+    raise InputError(f"{cause}. Choose one with --series:{''.join(listed)}", file=path)

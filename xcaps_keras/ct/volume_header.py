@@ -62,15 +62,17 @@ class VolumeHeader:
         if steps is None or (len(steps) == 2 and self.size[2] > 1):
             example = "0.7,0.7,2.5" if self.size[2] > 1 else "0.7"
             raise InputError(
-                f"{self.path} has a blank header: it gives voxels of 1 mm, and no position. "
+                f"has a blank header: it gives voxels of 1 mm, and no position. "
                 "Save it with the scan's own header, or state its voxel size in millimetres, as "
-                f"in --spacing {example}."
+                f"in --spacing {example}.",
+                file=self.path,
             )
         steps = (*steps, 1.0)[:3]
         if self.size[2] > 1 and steps[1] == steps[2] < steps[0]:
             raise InputError(
-                f"{self.path} seems to have its slices along its first axis, as that has the "
-                "largest --spacing. Save it with the axes in the order column, row, slice."
+                "seems to have its slices along its first axis, as that has the "
+                "largest --spacing. Save it with the axes in the order column, row, slice.",
+                file=self.path,
             )
         affine = self.affine.copy()
         affine[:3] *= (np.abs(affine[:3, :3]) @ steps)[:, None]
@@ -84,8 +86,9 @@ class VolumeHeader:
             return self.load()
         except MemoryError as error:
             raise InputError(
-                f"{self.path} has {_sides(self.size)} voxels, too many for the free memory. Crop "
-                "it to the chest, or resample it."
+                f"has {_sides(self.size)} voxels, too many for the free memory. Crop "
+                "it to the chest, or resample it.",
+                file=self.path,
             ) from error
 
 
@@ -110,7 +113,7 @@ def checked_size(path: Path, size: Sequence[int], channels: int) -> tuple[int, .
         raise damaged(path)
     if channels != 1 or math.prod(size[3:]) != 1 or len(size) < 2:
         raise InputError(
-            f"{path} has several channels or time points. Save one 2D or 3D grey image."
+            "has several channels or time points. Save one 2D or 3D grey image.", file=path
         )
     size = (*map(int, size), 1)[:3]
     check_size(path, size)
@@ -120,13 +123,15 @@ def checked_size(path: Path, size: Sequence[int], channels: int) -> tuple[int, .
 def check_size(path: Path, size: tuple[int, ...]) -> None:
     if math.prod(size) > limits.MAX_VOLUME_VOXELS or max(size) > limits.MAX_VOLUME_SIDE:
         raise InputError(
-            f"{path} has {_sides(size)} voxels, over the limit of {limits.MAX_VOLUME_VOXELS:,}, "
-            f"or {limits.MAX_VOLUME_SIDE:,} a side. Crop it to the chest, or resample it."
+            f"has {_sides(size)} voxels, over the limit of {limits.MAX_VOLUME_VOXELS:,}, "
+            f"or {limits.MAX_VOLUME_SIDE:,} a side. Crop it to the chest, or resample it.",
+            file=path,
         )
     if math.prod(sides := sorted(size)[-2:]) > limits.MAX_IMAGE_PIXELS:
         raise InputError(
-            f"{path} has slices of {_sides(sides)} pixels, over the limit of "
-            f"{limits.MAX_IMAGE_PIXELS:,}. Crop it to the chest, or resample it."
+            f"has slices of {_sides(sides)} pixels, over the limit of "
+            f"{limits.MAX_IMAGE_PIXELS:,}. Crop it to the chest, or resample it.",
+            file=path,
         )
 
 
@@ -134,17 +139,19 @@ def damaged(path: Path, cause: Exception | None = None) -> InputError:
     if isinstance(cause, InputError):
         return cause
     if isinstance(cause, PermissionError):
-        return InputError(f"{path} may not be read. Change its permissions.")
+        return InputError("may not be read. Change its permissions.", file=path)
     return InputError(
-        f"{path} can't be read as an image: it is damaged, cut short or in another format. "
-        "Save it again as NIfTI, NRRD or MHD."
+        "can't be read as an image: it is damaged, cut short or in another format. "
+        "Save it again as NIfTI, NRRD or MHD.",
+        file=path,
     )
 
 
 def unplaced(path: Path) -> InputError:
     return InputError(
-        f"{path} has an impossible header: a voxel size or direction is zero or not a number. "
-        "Convert the scan again."
+        "has an impossible header: a voxel size or direction is zero or not a number. "
+        "Convert the scan again.",
+        file=path,
     )
 
 

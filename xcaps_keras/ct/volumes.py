@@ -13,7 +13,6 @@ from xcaps_keras.core.schema import AIR_HU, DENSEST_HU
 from xcaps_keras.ct.checksums import check_packed_voxels
 from xcaps_keras.ct.nifti import NIFTI_SUFFIXES, is_nifti, open_nifti
 from xcaps_keras.ct.volume_header import VolumeHeader, checked_size, damaged
-from xcaps_keras.ct.volume_header import check_size as check_size
 
 if TYPE_CHECKING:
     import SimpleITK as sitk
@@ -49,7 +48,7 @@ def volume_format(path: Path) -> Literal["nifti", "nrrd", "meta"] | None:
 def open_volume(path: Path) -> VolumeHeader:
     """Read the header alone."""
     if not path.is_file():
-        raise InputError(f"{path} does not exist. Correct the path.")
+        raise InputError("does not exist. Correct the path.", file=path)
     check_name(path)
     try:
         found = volume_format(path)
@@ -72,12 +71,12 @@ def open_volume(path: Path) -> VolumeHeader:
         except RuntimeError as error:
             raise damaged(path) from error
 
-    return VolumeHeader(path, size, _itk_affine(reader), load)
+    return VolumeHeader(path, size, itk_affine(reader), load)
 
 
 def header_of_image(image: "sitk.Image", name: Path) -> VolumeHeader:
     size = checked_size(name, image.GetSize(), image.GetNumberOfComponentsPerPixel())
-    return VolumeHeader(name, size, _itk_affine(image), lambda: _itk_voxels(image, size, name))
+    return VolumeHeader(name, size, itk_affine(image), lambda: _itk_voxels(image, size, name))
 
 
 def read_volume(path: Path) -> tuple[np.ndarray, np.ndarray]:
@@ -141,7 +140,7 @@ def crop(
     return window
 
 
-def _itk_affine(image: Any) -> np.ndarray:
+def itk_affine(image: Any) -> np.ndarray:
     """Of an image, or of a reader that has read its header."""
     stored = image.GetDimension()
     axes = min(stored, 3)
@@ -157,5 +156,5 @@ def _itk_voxels(image: "sitk.Image", size: tuple[int, ...], name: Path) -> np.nd
 
     voxels = sitk.GetArrayFromImage(image)
     if voxels.dtype.kind == "c":
-        raise InputError(f"{name} holds complex numbers. Save one 2D or 3D grey image.")
+        raise InputError("holds complex numbers. Save one 2D or 3D grey image.", file=name)
     return voxels.reshape(size[::-1])

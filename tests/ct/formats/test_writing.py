@@ -26,8 +26,8 @@ from xcaps_keras.ct.formats.mask import stored_labels, write_mask
 from xcaps_keras.ct.formats.placing import voxels_of
 from xcaps_keras.ct.formats.reading import read_marks
 from xcaps_keras.ct.formats.table import write_nodule_table
-from xcaps_keras.ct.measures import Measured
-from xcaps_keras.ct.nodule import Nodule
+from xcaps_keras.ct.measures import measure
+from xcaps_keras.ct.nodule import Category, Nodule
 from xcaps_keras.ct.scans import read_scan
 
 SPACING = (1.9, 1.5, 2.5)
@@ -48,8 +48,12 @@ def nodules_in(scan, tmp_path):
         "attributes": dict.fromkeys(ATTRIBUTE_SCALES, 2.9) | {"calcification": 0.9, "size": 9.0},
     }
     sizes = {"long_axis_mm": 18.0, "short_axis_mm": 17.0, "volume_mm3": 3050.0, "mean_hu": -20.0}
-    nodule = Nodule(2, NAME, first.point, first.point, first.body, measured=Measured(sizes))
+    measured = replace(measure(first.body, scan), values=sizes)
+    nodule = Nodule(2, NAME, first.point, first.point, first.body, measured=measured)
     nodule = replace(nodule, p_nodule=0.9, scores=scores, sentence="Malignancy 4.5.")
+    category = Category("4A", "part-solid, with a solid part of 7.0 mm: 4A")
+    nodule = replace(nodule, nodule_type="part-solid", solid_diameter_mm=7.0, category=category)
+    nodule = replace(nodule, side="left")
     doubtful = replace(nodule, is_own_outline=True, doubt="It is a vessel.")
     return [
         nodule,
@@ -148,9 +152,11 @@ def test_the_objects_are_valid_and_give_the_same_outlines_back(tmp_path, orienta
     assert seg.SegmentSequence[1].SegmentLabel.startswith("Doubtful")
     nodule, doubtful = report.content.get_volumetric_roi_measurement_groups()
     assert nodule.tracking_uid == seg.SegmentSequence[0].TrackingUID
-    assert [m.value for m in nodule.get_measurements()] == [18, 17, 3050, -20, 0.9, 4.46]
+    assert [m.value for m in nodule.get_measurements()] == [18, 17, 17.5, 7, 3050, -20, 0.9, 4.46]
     ratings = {each.name.meaning: each.value.value for each in nodule.get_qualitative_evaluations()}
     assert (ratings["Malignancy"], ratings["Texture"]) == ("905", "RID50152")
+    assert ratings["Nodule type"] == "RID50152" and "LUNG-RADS-4A" in ratings.values()
+    assert nodule.finding_sites[0].laterality.meaning == "Left"
     assert doubtful.get_qualitative_evaluations() == []
 
     for name in ("seg.dcm", "sr.dcm"):
@@ -158,6 +164,37 @@ def test_the_objects_are_valid_and_give_the_same_outlines_back(tmp_path, orienta
         assert "Error" not in text and ("Segmentation" in text or "ComprehensiveSR" in text)
     code, text = tool("dsrdump", "+U8", tmp_path / "sr.dcm")
     assert code == 0 and text.count("It is a vessel.") == 2 and "\nE: " not in f"\n{text}"
+
+
+@pytest.mark.parametrize(
+    "orientation, change", [("LPS", list), ("ARI", lose_slices), ("LPS", join_as_frames)]
+)
+def test_the_axes_are_lines_on_their_slice(tmp_path, orientation, change):
+    scan = dicom_scan(tmp_path / "ct", orientation, change)
+    [nodule] = nodules = nodules_in(scan, tmp_path)[:1]
+    seg, sr = tmp_path / "seg.dcm", tmp_path / "sr.dcm"
+    write_dicom(seg, sr, nodules, stored_labels(nodules, scan), scan, read_source(scan), RATER)
+    images = {one.SOPInstanceUID: one for one in map(pydicom.dcmread, (tmp_path / "ct").iterdir())}
+    [group] = hd.sr.srread(sr).content.get_image_measurement_groups()
+    assert group.tracking_uid == pydicom.dcmread(seg).SegmentSequence[0].TrackingUID
+    axes = (nodule.measured.long_axis, nodule.measured.short_axis)
+    for measurement, ends in zip(group.get_measurements(), axes, strict=True):
+        [line] = measurement[0].ContentSequence
+        [image] = line.ContentSequence[0].ReferencedSOPSequence
+        place = hd.spatial.ImageToReferenceTransformer.for_image(
+            images[image.ReferencedSOPInstanceUID], image.get("ReferencedFrameNumber")
+        )
+        assert line.GraphicType == "POLYLINE"
+        np.testing.assert_allclose(place(np.reshape(line.GraphicData, (2, 2))), ends, atol=1e-3)
+
+
+def test_an_anonymised_sop_class_is_named(tmp_path):
+    def anonymise(files):
+        for file in files:
+            ct_files.edit_dicom(file, SOPClassUID="2.25.123")
+
+    with pytest.raises(InputError, match=r"SOPClassUID 2\.25\.123"):
+        read_source(dicom_scan(tmp_path, "LPS", anonymise))
 
 
 @pytest.mark.parametrize("change", [list, join_as_frames])

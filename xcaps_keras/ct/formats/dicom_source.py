@@ -15,7 +15,13 @@ from xcaps_keras.core.errors import InputError
 from xcaps_keras.ct.scans import Scan
 
 PROGRAM = "xcaps-keras"
-_NEEDED = ("StudyInstanceUID", "FrameOfReferenceUID", "SOPInstanceUID", "SOPClassUID")
+_NEEDED = (
+    "StudyInstanceUID",
+    "FrameOfReferenceUID",
+    "SOPInstanceUID",
+    "SOPClassUID",
+    "SeriesInstanceUID",
+)
 _DATE = r"[12]\d{3}(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])"
 # The standard wants these in this form, or empty. Anonymisers remove them, or fill in anything.
 _MAY_BE_EMPTY = {
@@ -43,22 +49,32 @@ class Source:
 def read_source(scan: Scan) -> Source:
     if scan.series is None:
         raise InputError(
-            f"{scan.source} is not DICOM, and --dicom writes objects that refer to the scan's "
-            "slices. Give the scan's DICOM folder, or leave out --dicom."
+            "is not DICOM, and --dicom writes objects that refer to the scan's "
+            "slices. Give the scan's DICOM folder, or leave out --dicom.",
+            file=scan.source,
         )
     slices = scan.series.slices
     files = list(dict.fromkeys(one.file for one in slices))
     if 1 < len(files) < len(slices):
         raise InputError(
-            f"{scan.source} spreads its series over several multi-frame files, which --dicom "
-            "can't refer to. Leave out --dicom."
+            "spreads its series over several multi-frame files, which --dicom "
+            "can't refer to. Leave out --dicom.",
+            file=scan.source,
         )
     headers = [read_dataset(file, stop_before_pixels=True) for file in files]
     for file, header in zip(files, headers, strict=True):
         if missing := [name for name in _NEEDED if not header.get(name)]:
             raise InputError(
-                f"{file} has no {missing[0]}, which --dicom needs to refer to it. Give the scan as "
-                "the scanner wrote it, or leave out --dicom."
+                f"has no {missing[0]}, which --dicom needs to refer to it. Give the scan as "
+                "the scanner wrote it, or leave out --dicom.",
+                file=file,
+            )
+        if "Image Storage" not in header.SOPClassUID.name:
+            raise InputError(
+                f"has the SOPClassUID {header.SOPClassUID}, which is that of no image, so --dicom "
+                "can't refer to it. Anonymise the scan without changing that tag, or leave out "
+                "--dicom.",
+                file=file,
             )
         for name, form in _MAY_BE_EMPTY.items():
             if name not in header or not re.fullmatch(form, text_in(header, name), re.DOTALL):

@@ -76,6 +76,9 @@ _RATINGS = {
         ),
     ),
 }
+NODULE_TYPES = dict(
+    zip(("non-solid", "part-solid", "solid"), _RATINGS["texture"][1].values(), strict=True)
+)
 _CALCIFICATION = Code("C3672", "NCIt", "Calcification")
 # LIDC codes the pattern of a calcification, which the model doesn't tell.
 _ABSENT_DOUBTFUL_PRESENT = (

@@ -45,9 +45,15 @@ def faulty(name: str, fault: str, label: int | None = None) -> Mark:
     return Mark(name, np.full(3, np.nan), label=label, fault=fault)
 
 
+def unplaced_note(names: list[str]) -> list[str]:
+    listed = ", ".join(name or "one without a name" for name in names)
+    return [f"Markups that were never placed are left out: {listed}."] if names else []
+
+
 def check_count(count: int, file: Path | str, things: str = "nodules") -> None:
     if count > MAX_NODULES:
         raise InputError(
-            f"{file} has more than {MAX_NODULES} {things}, the limit for one scan. Keep only the "
-            "nodules that you want explained, or score many points with `xcaps predict`."
+            f"has more than {MAX_NODULES} {things}, the limit for one scan. Keep only the "
+            "nodules that you want explained, or score many points with `xcaps predict`.",
+            file=file,
         )

@@ -10,7 +10,7 @@ import numpy as np
 
 from xcaps_keras.core.errors import InputError
 from xcaps_keras.core.files import write_json
-from xcaps_keras.ct.formats.marks import Mark, Marks, faulty
+from xcaps_keras.ct.formats.marks import Mark, Marks, faulty, unplaced_note
 from xcaps_keras.ct.nodule import Nodule
 from xcaps_keras.ct.scans import RAS_TO_LPS
 
@@ -45,13 +45,15 @@ def read_markups(content: dict[str, Any], file: Path) -> Marks:
             unplaced += [_label(p) for p in points if not _is_placed(p)]
         elif kind not in _AROUND_A_NODULE:
             marks.append(faulty(name, f"Its type is {stated!r:.40}. Use a point, box or line."))
+        elif kind == "roi" and not any(markup.get("size", [1])):  # as Slicer creates it
+            unplaced.append(name)
         elif kind == "roi" and "center" in markup:
             marks.append(Mark(name, scale * _xyz(markup["center"])))
         elif len(placed) >= (1 if kind == "roi" else 2):
             marks.append(Mark(name, scale * np.mean([_xyz(p["position"]) for p in placed], axis=0)))
         else:
             unplaced.append(name)
-    return Marks(marks, _unplaced_note(unplaced))
+    return Marks(marks, unplaced_note(unplaced))
 
 
 def read_fcsv(text: str, file: Path) -> Marks:
@@ -59,8 +61,9 @@ def read_fcsv(text: str, file: Path) -> Marks:
     stated = re.search(r"#\s*CoordinateSystem\s*=\s*(\w+)", text, re.I)
     if not (stated or is_slicer_3):
         raise InputError(
-            f"{file} doesn't state its coordinate system. Add the line `# CoordinateSystem = LPS`, "
-            "or RAS, at its top."
+            "doesn't state its coordinate system. Add the line `# CoordinateSystem = LPS`, "
+            "or RAS, at its top.",
+            file=file,
         )
     scale = _to_lps(_SYSTEM_OF_CODE.get(stated[1], stated[1]) if stated else "RAS", file)
     after_first_column = re.search(r"#\s*columns\s*=\s*\w+\"?([,;\t])", text, re.I)
@@ -82,7 +85,7 @@ def read_fcsv(text: str, file: Path) -> Marks:
                 f"{file}, line {rows.line_num}: x, y and z are not three numbers. Save the points "
                 "again from 3D Slicer."
             ) from error
-    return Marks(marks, _unplaced_note(unplaced))
+    return Marks(marks, unplaced_note(unplaced))
 
 
 def write_markups(file: Path, nodules: Sequence[Nodule]) -> None:
@@ -104,7 +107,7 @@ def write_markups(file: Path, nodules: Sequence[Nodule]) -> None:
 
 def _to_lps(system: str, file: Path) -> np.ndarray:
     if system.upper() not in _TO_LPS:
-        raise InputError(f"{file} has the coordinate system {system}. Save it in LPS or RAS.")
+        raise InputError(f"has the coordinate system {system}. Save it in LPS or RAS.", file=file)
     return _TO_LPS[system.upper()]
 
 
@@ -126,8 +129,3 @@ def _xyz(values: list[Any]) -> np.ndarray:
     if point.shape != (3,) or not np.isfinite(point).all():
         raise ValueError(f"the position {str(values)[:60]} is not three numbers")
     return point
-
-
-def _unplaced_note(names: list[str]) -> list[str]:
-    listed = ", ".join(name or "one without a name" for name in names)
-    return [f"Markups that were never placed are left out: {listed}."] if names else []

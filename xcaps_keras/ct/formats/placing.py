@@ -1,12 +1,16 @@
 """Move outlines between a scan's voxels and any other grid, by physical position."""
 
 import itertools
+from collections.abc import Sequence
 
 import numpy as np
 from scipy import ndimage
 
 from xcaps_keras.ct.body import Body
 from xcaps_keras.ct.scans import Scan, Voxel
+
+Mask = tuple[np.ndarray, np.ndarray]  # [slice, row, column]; the affine of (column, row, slice)
+_NUDGE = 1e-3  # of a voxel: a centre on the border between two belongs to the later one
 
 
 def voxels_of(body: Body) -> np.ndarray:
@@ -35,11 +39,16 @@ def nearest_voxels(points: np.ndarray, axes: np.ndarray, origins: np.ndarray) ->
     return np.column_stack([slices, np.rint(columns_rows[:, ::-1])]).astype(int)
 
 
-def voxels_under(scan: Scan, inside: np.ndarray, affine: np.ndarray) -> np.ndarray:
-    """The scan's voxels that a mask [slice, row, column] covers: none if it lies outside.
+def body_on(scan: Scan, masks: Sequence[Mask]) -> Body | None:
+    """The scan's voxels that the masks cover: none if they lie outside."""
+    # A mask thinner than the scan's slices can fall between their centres.
+    for place in (_voxels_under, _voxels_nearest):
+        if len(voxels := np.concatenate([place(scan, *mask) for mask in masks])):
+            return body_of(voxels)
+    return None
 
-    `affine` takes the mask's (column, row, slice) to LPS millimetres.
-    """
+
+def _voxels_under(scan: Scan, inside: np.ndarray, affine: np.ndarray) -> np.ndarray:
     steps, origin = affine[:3, :3], affine[:3, 3]
     ends = [(-0.5, side - 0.5) for side in inside.shape[::-1]]
     corners = origin + np.array(list(itertools.product(*ends))) @ steps.T
@@ -50,22 +59,17 @@ def voxels_under(scan: Scan, inside: np.ndarray, affine: np.ndarray) -> np.ndarr
     found = [np.empty((0, 3), int)]
     for index in range(low[0], high[0]) if (high > low).all() else ():
         plane = np.mgrid[index : index + 1, low[1] : high[1], low[2] : high[2]].reshape(3, -1).T
-        places = (to_mask @ (points_of(plane, scan) - origin).T)[::-1]
+        places = (to_mask @ (points_of(plane, scan) - origin).T)[::-1] + _NUDGE
         found.append(plane[ndimage.map_coordinates(inside, places, order=0, mode="grid-constant")])
-    voxels = np.concatenate(found)
-    if len(voxels):
-        return voxels
-    # A mask thinner than the scan's slices can fall between their centres.
-    points = origin + np.argwhere(inside)[:, ::-1] @ steps.T
+    return np.concatenate(found)
+
+
+def _voxels_nearest(scan: Scan, inside: np.ndarray, affine: np.ndarray) -> np.ndarray:
+    points = affine[:3, 3] + np.argwhere(inside)[:, ::-1] @ affine[:3, :3].T
     voxels = nearest_voxels(points, scan.axes, scan.origins)
     off_mm = np.abs((points - scan.origins[voxels[:, 0]]) @ scan.normal)
     is_held = (voxels[:, 1:] >= 0).all(axis=1) & (voxels[:, 1:] < scan.shape).all(axis=1)
-    return np.unique(voxels[is_held & (off_mm <= scan.axes[:, 2] @ scan.normal / 2)], axis=0)
-
-
-def body_on(scan: Scan, inside: np.ndarray, affine: np.ndarray) -> Body | None:
-    voxels = voxels_under(scan, inside, affine)
-    return body_of(voxels) if len(voxels) else None
+    return voxels[is_held & (off_mm <= scan.axes[:, 2] @ scan.normal / 2 + _NUDGE)]
 
 
 def affine_of_box(affine: np.ndarray, box: tuple[slice, ...]) -> np.ndarray:

@@ -6,60 +6,66 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from xcaps_keras.core.columns import check_filled
+from xcaps_keras.core.columns import PATIENT_COLUMNS, check_filled
 from xcaps_keras.core.errors import InputError
 from xcaps_keras.core.row_faults import refusing_together
-from xcaps_keras.core.tables import has_columns, numbers, read_table
-from xcaps_keras.ct.formats.marks import Mark, Marks, check_count
-from xcaps_keras.ct.nodule import CENTRE_COLUMNS
-from xcaps_keras.ct.scans import RAS_TO_LPS, Scan
+from xcaps_keras.core.tables import numbers, read_table
+from xcaps_keras.ct.coordinates import lps_points, position_columns
+from xcaps_keras.ct.formats.marks import Mark, Marks, check_count, unplaced_note
+from xcaps_keras.ct.passes import split_pass
+from xcaps_keras.ct.scans import IN_MEMORY, Scan
 from xcaps_keras.ct.volumes import volume_suffix
 
-_RAS_COLUMNS = ["r", "a", "s"]
-# LUNA16's, plain ones, our own, and those of a table that 3D Slicer exports.
-_POSITION_COLUMNS = [
-    ["coordX", "coordY", "coordZ"],
-    ["x", "y", "z"],
-    CENTRE_COLUMNS,
-    ["l", "p", "s"],
-    _RAS_COLUMNS,
-]
 _NAME_COLUMNS = ["nodule", "name", "id", "label"]
 _SCORE_COLUMNS = ["probability", "detector_score"]
-_SERIES = "seriesuid"
+_PLACED = "defined"  # 0 or 1, in a table that 3D Slicer exports
+# The first of these that a table has must name this scan.
+_SCAN_COLUMNS = ["seriesuid", "SeriesInstanceUID", "scan", "image", "file", "filename", "path"]
+# These may hold any name, but must not leave the rows of two scans mixed.
+_GROUP_COLUMNS = [
+    *PATIENT_COLUMNS,
+    *(f"{group}{end}" for group in ("case", "study", "series", "exam") for end in ("", " id")),
+    *("scan id", "image id", "StudyInstanceUID", "study date", "accession number"),
+]
 _UID = re.compile(r"\d+(\.\d+){4,}")
 
 
 @refusing_together
 def read_position_table(file: Path, scan: Scan) -> Marks:
-    columns = next((each for each in _POSITION_COLUMNS if has_columns(file, each)), None)
+    columns = position_columns(file)
     if columns is None:
         raise InputError(
-            f"{file} holds no nodules in a form that can be read. Give 3D Slicer markups, a label "
-            "image, a DICOM SEG, MONAI's detections, or a UTF-8 CSV with the columns x, y, z or "
-            "coordX, coordY, coordZ, in LPS millimetres."
+            "holds no nodules in a form that can be read. Give 3D Slicer markups, a label image, a "
+            "DICOM SEG or RTSTRUCT, MONAI's detections, or a UTF-8 CSV with the columns x, y, z "
+            "or coordX, coordY, coordZ, in LPS millimetres.",
+            file=file,
         )
-    rows = read_table(file, columns, [_SERIES, *_NAME_COLUMNS, *_SCORE_COLUMNS])
-    notes: list[str] = []
-    if _SERIES in rows and (rows[_SERIES] != "").any():
-        check_filled(rows[_SERIES], file)
-        chosen, notes = _this_scans(rows[_SERIES].unique().tolist(), scan, file)
-        rows = rows[rows[_SERIES] == chosen]
+    known = [*_SCAN_COLUMNS, *_GROUP_COLUMNS, *_NAME_COLUMNS, *_SCORE_COLUMNS, _PLACED]
+    rows = _this_scans_rows(read_table(file, columns, known), scan, file)
     check_count(len(rows), file)
-    coordinates = [numbers(rows, column, file) for column in columns]
-    for coordinate in coordinates:
-        check_filled(coordinate, file)
-    points = np.column_stack(coordinates) * (RAS_TO_LPS if columns is _RAS_COLUMNS else 1)
-    names = next((rows[name].tolist() for name in _NAME_COLUMNS if name in rows), [""] * len(rows))
+    names = next((rows[name] for name in _NAME_COLUMNS if name in rows), pd.Series("", rows.index))
+    is_placed = rows.get(_PLACED, pd.Series("", rows.index)) != "0"
+    rows = rows[is_placed]
     scores = next(
         (numbers(rows, n, file) for n in _SCORE_COLUMNS if n in rows), [np.nan] * len(rows)
     )
+    points = lps_points(rows, columns, file)
     marks = [
         Mark(name, point, detector_score=None if np.isnan(score) else float(score))
-        for name, point, score in zip(names, points, scores, strict=True)
+        for name, point, score in zip(names[is_placed], points, scores, strict=True)
     ]
-    return Marks(marks, notes)
+    return Marks(marks, unplaced_note(names[~is_placed].tolist()))
+
+
+def _this_scans_rows(rows: pd.DataFrame, scan: Scan, file: Path) -> pd.DataFrame:
+    named = [name for name in _SCAN_COLUMNS if name in rows and (rows[name] != "").any()][:1]
+    for name in [*named, *(name for name in _GROUP_COLUMNS if name in rows)]:
+        if name in named or rows[name][rows[name] != ""].nunique() > 1:
+            check_filled(rows[name], file)
+            rows = rows[rows[name] == _this_scans(rows[name].unique().tolist(), name, scan, file)]
+    return rows
 
 
 def detections_in(content: Any) -> list[dict[str, Any]]:
@@ -74,9 +80,8 @@ def read_detections(entries: list[dict[str, Any]], file: Path, scan: Scan) -> Ma
     """A box is its centre and its three sides, in LPS millimetres."""
     by_image = {str(entry.get("image", "")): entry for entry in entries}
     if len(by_image) < len(entries) and len(by_image) == 1:
-        raise InputError(f"{file} has several entries for one image. Keep only this scan's.")
-    chosen, notes = _this_scans(by_image, scan, file)
-    entry = by_image[chosen]
+        raise InputError("has several entries for one image. Keep only this scan's.", file=file)
+    entry = by_image[_this_scans(by_image, "image", scan, file)]
     boxes = np.array(entry["box"] or np.empty((0, 6)), float)
     if boxes.shape[1:] != (6,) or not np.isfinite(boxes).all() or (boxes[:, 3:] < 0).any():
         raise ValueError("a box is not a centre and three sides")
@@ -85,25 +90,27 @@ def read_detections(entries: list[dict[str, Any]], file: Path, scan: Scan) -> Ma
         Mark("", box[:3], detector_score=None if score is None else float(score))
         for box, score in zip(boxes, scores, strict=True)
     ]
-    return Marks(marks, notes)
+    return Marks(marks)
 
 
-def _this_scans(named: Collection[str], scan: Scan, file: Path) -> tuple[str, list[str]]:
-    """Which of a file's scan names or paths is this scan's, with a note if that is in doubt."""
-    own = _parts(str(scan.source.absolute()))
-    uid = scan.series.uid if scan.series else own[0]
-    likeness = {name: _likeness(_parts(name), own, uid) for name in named}
+def _this_scans(named: Collection[str], field: str, scan: Scan, file: Path) -> str:
+    """Which of the names, paths or UIDs in a file's `field` is this scan's."""
+    likeness = {name: _likeness(name, scan) for name in named}
     best = [name for name in named if likeness[name] == max(likeness.values())]
     if len(best) > 1:
         raise InputError(
-            f"{file} has positions in {len(named):,} scans, and it is not clear which is "
-            f"{scan.source}. Keep only this scan's, or give the scan's file the name that it has "
-            f"there, such as {_parts(best[0])[0]}."
+            f"has positions in {len(named):,} scans, by its `{field}`, and it is not clear which "
+            "is this one. Keep only this scan's, or give the scan's file the name that it has "
+            f"there, such as {_parts(best[0])[0]}.",
+            file=file,
         )
-    [chosen] = best
-    is_another = not likeness[chosen] and _UID.fullmatch(uid) and _UID.fullmatch(_parts(chosen)[0])
-    note = "The positions were made for a series with another UID: check that they are this scan's."
-    return chosen, [note] if is_another else []
+    if best[0] and not likeness[best[0]] and scan.source != IN_MEMORY:
+        raise InputError(
+            f"has positions in another scan, {best[0][-200:]}. If that is this scan under another "
+            f"name, remove `{field}` from the file.",
+            file=file,
+        )
+    return best[0]
 
 
 def _parts(path: str) -> list[str]:
@@ -112,9 +119,17 @@ def _parts(path: str) -> list[str]:
     return [name[: len(name) - len(volume_suffix(Path(name)) or "")], *folders[::-1]]
 
 
-def _likeness(theirs: list[str], own: list[str], uid: str) -> float:
+def _likeness(name: str, scan: Scan) -> float:
     """How many last parts two paths share: files named `ct.nii.gz` differ in their folders."""
-    if _UID.fullmatch(uid) and uid in theirs:
+    name, number = split_pass(name)
+    theirs, own = _parts(name), _parts(str(scan.source.absolute()))
+    if scan.series and scan.series.uid in theirs:
+        # Rows that name no pass serve for the one that the user has chosen.
+        return np.inf if number == scan.series.pass_number else float(number == 1)
+    if _UID.fullmatch(own[0]) and own[0] in theirs:
         return np.inf
     pairs = enumerate(zip(theirs, own, strict=False))
-    return next((n for n, (one, other) in pairs if one != other), min(len(theirs), len(own)))
+    shared = next((n for n, (one, other) in pairs if one != other), min(len(theirs), len(own)))
+    if shared == 1 < len(theirs) and not re.search(r"\d", own[0]) and re.search(r"\d", theirs[1]):
+        return 0  # such as 0002/ct.nii.gz for 0001/ct.nii.gz
+    return shared or 0.5 * (theirs[0] in own[1:])  # a folder may have the patient's name

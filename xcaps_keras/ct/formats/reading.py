@@ -7,7 +7,7 @@ from pathlib import Path
 
 from xcaps_keras.core.dicom_files import is_dicom
 from xcaps_keras.core.errors import InputError
-from xcaps_keras.ct.formats.dicom_segments import read_dicom_segments
+from xcaps_keras.ct.formats.dicom_marks import read_dicom_marks
 from xcaps_keras.ct.formats.label_images import read_label_image
 from xcaps_keras.ct.formats.marks import Marks, check_count
 from xcaps_keras.ct.formats.markups import FCSV_HEADER, read_fcsv, read_markups
@@ -27,21 +27,28 @@ _LONGEST_NAME = 200
 def read_marks(path: Path, scan: Scan) -> Marks:
     """At least one mark, of which some may have a fault."""
     if not (path.is_dir() or path.is_file()):
-        raise InputError(f"{path} does not exist. Correct the path given as --nodules.")
-    found = read_dicom_segments(path, scan) if path.is_dir() else _read_file(path, scan)
+        raise InputError("does not exist. Correct the path given as --nodules.", file=path)
+    found = read_outlines(path, scan) if _has_outlines(path) else _read_points(path, scan)
     if not found.marks:
         causes = "".join(f" {note}" for note in found.notes[:3])
-        raise InputError(f"{path} marks no nodule, so there is nothing to explain.{causes}")
+        raise InputError(f"marks no nodule, so there is nothing to explain.{causes}", file=path)
     check_count(len(found.marks), path)
     marks = [replace(mark, name=_one_line(mark.name)[:_LONGEST_NAME]) for mark in found.marks]
     return Marks(marks, list(map(_one_line, found.notes)))
 
 
-def _read_file(file: Path, scan: Scan) -> Marks:
-    if is_dicom(file):
-        return read_dicom_segments(file, scan)
-    if volume_suffix(file) or volume_format(file):
-        return read_label_image(file, scan)
+def read_outlines(path: Path, scan: Scan) -> Marks:
+    """From a label image, or from DICOM. There may be none."""
+    if path.is_dir() or (not volume_format(path) and is_dicom(path)):
+        return read_dicom_marks(path, scan)
+    return read_label_image(path, scan)
+
+
+def _has_outlines(path: Path) -> bool:
+    return bool(path.is_dir() or is_dicom(path) or volume_suffix(path) or volume_format(path))
+
+
+def _read_points(file: Path, scan: Scan) -> Marks:
     with file.open(encoding="utf-8-sig", errors="replace") as stream:
         start = stream.read(_HEAD_CHARACTERS).lstrip()
     is_fcsv = FCSV_HEADER.search(start)
@@ -49,8 +56,9 @@ def _read_file(file: Path, scan: Scan) -> Marks:
         return read_position_table(file, scan)
     if file.stat().st_size > _LARGEST_TEXT_BYTES:
         raise InputError(
-            f"{file} is larger than the limit of {_LARGEST_TEXT_BYTES // 2**20} MiB. Keep only "
-            "this scan's nodules."
+            f"is larger than the limit of {_LARGEST_TEXT_BYTES // 2**20} MiB. Keep only "
+            "this scan's nodules.",
+            file=file,
         )
     try:
         text = file.read_text("utf-8-sig")
@@ -58,12 +66,13 @@ def _read_file(file: Path, scan: Scan) -> Marks:
     except InputError:
         raise
     except UnicodeDecodeError as error:
-        raise InputError(f"{file} is not UTF-8 text. Save it as UTF-8.") from error
+        raise InputError("is not UTF-8 text. Save it as UTF-8.", file=file) from error
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError, csv.Error) as error:
         cause = f"{error} is not known" if isinstance(error, KeyError) else str(error)[:200]
         raise InputError(
-            f"{file} can't be read as 3D Slicer markups or MONAI's detections: {cause}. Save it "
-            "again from the program that made it."
+            f"can't be read as 3D Slicer markups or MONAI's detections: {cause}. Save it "
+            "again from the program that made it.",
+            file=file,
         ) from error
 
 

@@ -1,7 +1,7 @@
 """Turn outlined segments into marks: one for each nodule."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import combinations
 from pathlib import Path
 
@@ -10,38 +10,101 @@ from scipy import ndimage
 from scipy.sparse.csgraph import connected_components
 
 from xcaps_keras.ct.body import Body, middle_of
-from xcaps_keras.ct.formats.marks import Mark, check_count, faulty
+from xcaps_keras.ct.formats.lesions import Meaning, is_lobe
+from xcaps_keras.ct.formats.marks import Mark, Marks, check_count, faulty
 from xcaps_keras.ct.formats.placing import body_of, shared_voxels, voxels_of
 from xcaps_keras.ct.scans import Scan, Voxel
 
 TOUCHING = np.ones((3, 3, 3), bool)
 WIDEST_MM = 160.0  # anything wider is an organ
 _APART_MM = 10.0
+_NAMES_LISTED = 12
+_OUTSIDE = "Its outline lies outside the scan. Check that it was drawn on this scan."
 
 
 @dataclass(frozen=True, eq=False)
-class Segment:
+class _Segment:
     name: str
     body: Body
-    reading: int = 0  # segments of one file are one person's or program's work
-    label: int | None = None
-    notes: tuple[str, ...] = ()
+    reading: Hashable  # whose work it is
+    label: int | None
+    is_lesion: bool
+    may_be_aid: bool
 
 
-def outside(name: str, label: int | None = None) -> Mark:
-    fault = "Its outline lies outside the scan. Check that it was drawn on this scan."
-    return faulty(name, fault, label)
+@dataclass
+class Segments:
+    """Collects what a reader finds. What is no nodule is set aside before anything is merged."""
+
+    scan: Scan
+    source: Path
+    others: list[str] = field(default_factory=list)  # the names of organs and the like
+    empty: list[str] = field(default_factory=list)
+    plain: list[Mark] = field(default_factory=list)  # marks without an outline
+    notes: list[str] = field(default_factory=list)
+    _kept: list[_Segment] = field(default_factory=list)
+
+    def add(
+        self,
+        name: str,
+        body: Body | None,
+        meaning: Meaning,
+        *,
+        reading: Hashable = None,
+        label: int | None = None,
+        may_be_aid: bool = False,
+    ) -> None:
+        """`may_be_aid`: a treatment plan draws rings and boxes around its lesions."""
+        if body is None:
+            self.plain.append(faulty(name, _OUTSIDE, label))
+            return
+        width = widest_part_mm(body.inside, np.linalg.norm(self.scan.axes, axis=0))
+        if width > WIDEST_MM or (meaning is None and is_lobe(name, width)):
+            self.others.append(name or f"label {label or 1}")
+            return
+        parts = _far_parts(body, self.scan, self.source)
+        for number, part in enumerate(parts, start=1):
+            called = f"{name or label or ''} part {number}".strip() if len(parts) > 1 else name
+            own = label if number == 1 else None
+            self._kept.append(_Segment(called, part, reading, own, meaning == "lesion", may_be_aid))
+        check_count(len(self._kept), self.source, "segments")
+
+    def marks(self) -> Marks:
+        """Segments that overlap are one nodule: the voxels that half of its readings hold."""
+        lesions = [one.body for one in self._kept if one.is_lesion]
+        kept, others = [], list(self.others)
+        for one in self._kept:
+            is_aid = one.may_be_aid and not one.is_lesion
+            if is_aid and any(shared_voxels(one.body, lesion) for lesion in lesions):
+                others.append(one.name)
+            else:
+                kept.append(one)
+        overlaps = np.zeros((len(kept),) * 2, bool)
+        for first, second in combinations(range(len(kept)), 2):
+            overlaps[first, second] = shared_voxels(kept[first].body, kept[second].body) > 0
+        marks = [_merged([kept[at] for at in group], self.scan) for group in _groups(overlaps)]
+        marks += self.plain
+        if last := max((mark.label or 0 for mark in marks), default=0):
+            unused = iter(range(last + 1, last + 1 + len(marks)))
+            marks = [replace(mark, label=mark.label or next(unused)) for mark in marks]
+        advice = " To have one explained, give a point in it."
+        left_out = _listed("are no lung nodules, by their name, type or size,", others, advice)
+        return Marks(marks, [*self.notes, *left_out, *_listed("are empty", self.empty)])
 
 
-def too_wide(name: str, width_mm: float) -> str:
-    return f"{name} is left out: it is {width_mm:.0f} mm across, so it is no nodule."
+def widest_part_mm(inside: np.ndarray, steps: np.ndarray) -> float:
+    """A stray speck far away makes no organ of a nodule. `steps` begins with the columns'."""
+    boxes = ndimage.find_objects(ndimage.label(inside, TOUCHING)[0])
+    return float((np.array([[s.stop - s.start for s in box] for box in boxes]) * steps[::-1]).max())
 
 
-def width_mm(body: Body, scan: Scan) -> float:
-    return float(np.ptp(_box_mm(body, scan), axis=0).max())
+def _listed(cause: str, names: Sequence[str], advice: str = "") -> list[str]:
+    listed = ", ".join(name[:40] or "one without a name" for name in names[:_NAMES_LISTED])
+    more = f" and {len(names) - _NAMES_LISTED} more" if len(names) > _NAMES_LISTED else ""
+    return [f"Segments that {cause} are left out: {listed}{more}.{advice}"] if names else []
 
 
-def far_parts(body: Body, scan: Scan, file: Path) -> list[Body]:
+def _far_parts(body: Body, scan: Scan, file: Path) -> list[Body]:
     """The parts of an outline that lie well apart, largest first. Nearby specks stay with them."""
     regions, count = ndimage.label(body.inside, TOUCHING)
     if count == 1:
@@ -56,17 +119,9 @@ def far_parts(body: Body, scan: Scan, file: Path) -> list[Body]:
     return [body_of(voxels) for voxels in sorted(joined, key=len, reverse=True)]
 
 
-def marks_of(segments: Sequence[Segment], scan: Scan) -> list[Mark]:
-    """Segments that overlap are one nodule: the voxels that at least half of its readings hold."""
-    overlaps = np.zeros((len(segments),) * 2, bool)
-    for first, second in combinations(range(len(segments)), 2):
-        overlaps[first, second] = shared_voxels(segments[first].body, segments[second].body) > 0
-    return [_merged([segments[index] for index in group], scan) for group in _groups(overlaps)]
-
-
-def _merged(segments: list[Segment], scan: Scan) -> Mark:
+def _merged(segments: list[_Segment], scan: Scan) -> Mark:
     first = segments[0]
-    body, notes = first.body, tuple(note for segment in segments for note in segment.notes)
+    body = first.body
     if len(segments) > 1:
         readings = {segment.reading for segment in segments}
         held = [
@@ -76,7 +131,9 @@ def _merged(segments: list[Segment], scan: Scan) -> Mark:
         voxels, votes = np.unique(np.vstack(held), axis=0, return_counts=True)
         body = body_of(voxels[votes >= min(len(readings) / 2, votes.max())])
     name = " + ".join(dict.fromkeys(filter(None, (segment.name for segment in segments))))
-    return Mark(name, _middle(body, scan), body, first.label, notes=notes)
+    skipped = int((~body.inside.any(axis=(1, 2))).sum())
+    note = f"Its outline skips {skipped} of its slices, so its volume may be too small."
+    return Mark(name, _middle(body, scan), body, first.label, notes=(note,) if skipped else ())
 
 
 def _middle(body: Body, scan: Scan) -> np.ndarray:
