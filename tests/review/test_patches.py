@@ -10,13 +10,12 @@ from xcaps_keras.ct.patches import read_patch
 
 def test_each_patch_keeps_its_row_and_says_what_is_wrong(real_data, tmp_path):
     solid = read_patch(real_data / "lidc-nodules/images/0003-14-3.nii.gz")
-    large = read_patch(real_data / "lidc-nodules/images/0003-14-1.nii.gz")
     image = solid.image[0]
     patches = {
         "sound": image,
         "windowed": image.clip(-160, 240),
         "far off centre": image[:-30, :-30],
-        "off centre": large.image[0, :, 18:],
+        "off centre": image[:, 12:],
         "mean subtracted": image - image.mean(),
     }
     (tmp_path / "patches").mkdir()

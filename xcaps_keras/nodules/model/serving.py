@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from xcaps_keras.core.litert import write_litert
 from xcaps_keras.core.saved_model import Signature, only_valid, write_saved_model
-from xcaps_keras.core.schema import AIR_HU, SIZE, Scale
+from xcaps_keras.core.schema import AIR_HU, SIZE, SIZE_RANGE_MM, Scale
 from xcaps_keras.ct.patch_values import value_faults
 from xcaps_keras.nodules.data.concept_scales import ConceptScales
 from xcaps_keras.nodules.model.graph import NoduleGraph, Outputs
@@ -69,7 +69,7 @@ def export_nodule_model(
             valid &= tf.reduce_any(masks > 0, (1, 2))
         if settings.pixels == "ct":
             valid &= ~tf.reduce_any(list(value_faults(image, keras.ops).values()), 0)
-        bounded = tf.clip_by_value(measured[:, None], scales.low, scales.high)
+        bounded = tf.clip_by_value(measured[:, None], *SIZE_RANGE_MM)
         lengths = scales.slope * tf.math.log(bounded) + scales.intercept
         assumed = tf.where((measured[:, None] > 0) & scales.logarithmic, lengths, np.nan)
         outputs = graph(image, masks, (size - 1) / 2, tf.where(valid[:, None], mm, 1.0), assumed)
