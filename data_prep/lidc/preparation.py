@@ -8,7 +8,6 @@ from itertools import islice
 from pathlib import Path
 
 import pandas as pd
-from tqdm import tqdm
 
 from data_prep.lidc.cutting import image_name, mask_name, write_nodule
 from data_prep.lidc.database import SCORES, AnnotatedScan, annotated_scans, series_uids
@@ -16,6 +15,7 @@ from data_prep.lidc.nodules import nodules_of
 from xcaps_keras.core.errors import InputError
 from xcaps_keras.core.files import PathLike
 from xcaps_keras.core.folders import check_name, files_under, is_hidden
+from xcaps_keras.core.progress import progress
 from xcaps_keras.core.tables import read_table, write_table
 from xcaps_keras.ct.dicom import Series, index_folder, read_slices
 from xcaps_keras.ct.table import READINGS_FILE
@@ -64,7 +64,7 @@ def prepare(root: PathLike, out: PathLike) -> Path:
     # Threads suffice: SimpleITK compresses without the interpreter's lock.
     with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
         outcomes = pool.map(lambda scan: _prepare_scan(scan, found[scan.series_uid], out), scans)
-        for outcome in tqdm(outcomes, "Cutting nodules", len(scans), unit="scan"):
+        for outcome in progress(outcomes, "Cutting nodules", len(scans), unit="scan"):
             total.rows += outcome.rows
             total.skipped |= outcome.skipped
 

@@ -21,9 +21,10 @@ def client(monkeypatch, uids):
     """In place of idc-index's client: it writes `files` files for each of `delivers` scans."""
 
     def fetch(seriesInstanceUID, downloadDir, dirTemplate, use_s5cmd_sync):
+        client.asked = seriesInstanceUID
         for uid in seriesInstanceUID[: client.delivers]:
             folder = Path(downloadDir, dirTemplate.replace("%SeriesInstanceUID", uid))
-            folder.mkdir(parents=True)
+            folder.mkdir(parents=True, exist_ok=True)
             for number in range(client.files):
                 (folder / f"{number}.dcm").write_bytes(b"slice")
 
@@ -45,6 +46,17 @@ def test_the_size_comes_first_and_nothing_is_fetched_unasked(client, tmp_path, c
 def test_the_first_scans_are_fetched(client, uids, tmp_path):
     assert download_lidc(tmp_path, first=3, confirm=True) == tmp_path
     assert {file.parent.name for file in tmp_path.rglob("*.dcm")} == set(uids[:3])
+
+
+def test_a_repeat_asks_only_for_the_scans_that_are_not_whole(client, uids, tmp_path, caplog):
+    download_lidc(folder := tmp_path / "my scans", first=3, confirm=True)
+    next(folder.glob(f"*/{uids[1]}/*.dcm")).write_bytes(b"")
+    with caplog.at_level(logging.INFO, "xcaps_keras"):
+        download_lidc(folder, first=4, confirm=True)
+    assert client.asked == [uids[1], uids[3]]
+    assert "2 of LIDC-IDRI's scans, 0.2 GB" in caplog.text and f"'{folder}'" in caplog.text
+    client.asked = None
+    assert download_lidc(folder, first=4, confirm=True) == folder and client.asked is None
 
 
 def test_a_download_that_ends_early_is_an_error(client, tmp_path):

@@ -14,6 +14,7 @@ from tests.ct_files import NODULES, cut_short, edit_dicom, save, write_dicom
 from xcaps_keras import InputError
 from xcaps_keras.core import limits
 from xcaps_keras.ct.candidates import ScanFolder
+from xcaps_keras.ct.checks import LabelImageError
 from xcaps_keras.ct.scans import read_scan
 
 POINT = np.array(NODULES["0003-14-1"])
@@ -172,6 +173,21 @@ def test_scaled_volumes_are_refused(volume, tmp_path, low, high):
     scaled = sitk.RescaleIntensity(sitk.Cast(volume, sitk.sitkFloat32), low, high)
     with pytest.raises(InputError, match=r"ct\.nii is not in Hounsfield units"):
         read_scan(save(scaled, tmp_path / "ct.nii"))
+
+
+@pytest.mark.parametrize("name", ["ct.nii", "ct"])
+def test_a_window_that_has_cut_off_the_lung_is_refused(volume, tmp_path, name):
+    with pytest.raises(InputError, match="cut off at -160"):
+        read_scan(save(sitk.Clamp(volume, sitk.sitkInt16, -160, 240), tmp_path / name))
+
+
+def test_a_mask_is_told_from_a_scan_in_other_units(volume, tmp_path):
+    with pytest.raises(LabelImageError):
+        read_scan(save(volume > 0, tmp_path / "mask.nii"))
+    with pytest.raises(InputError) as refusal:
+        read_scan(save(volume + 1024, tmp_path / "ct.nii"))
+    assert not isinstance(refusal.value, LabelImageError)
+    assert refusal.value.file == tmp_path / "ct.nii" and "ct.nii" not in refusal.value.cause
 
 
 def test_a_point_outside_gives_the_extent_and_says_if_it_is_ras(volume, tmp_path):

@@ -52,9 +52,6 @@ class ScanFolder:
             if suffix := volume_suffix(file):
                 self._volumes[file.name[: -len(suffix)]].append(file)
 
-    def __contains__(self, seriesuid: str) -> bool:
-        return seriesuid in self._volumes or split_pass(seriesuid)[0] in self._series
-
     def read(self, seriesuid: str) -> Scan:
         files = self._volumes.get(seriesuid, [])
         if len(files) > 1:  # LUNA16's lung masks have their scans' names

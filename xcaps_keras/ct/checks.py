@@ -11,6 +11,7 @@ _FINEST_MM, _COARSEST_PIXEL_MM, _WIDEST_GAP_MM = 0.1, 5.0, 50.0
 _ROUNDING = 1e-3
 # Lung, air or fat is in any view of a nodule. Scaled, z-scored and unsigned pixels stay above.
 _DARKEST_AT_MOST_HU = -30.0
+_LUNG_BELOW_HU, _MOST_AT_FLOOR = -700.0, 0.03
 _SAMPLED_VOXELS = 200_000
 _TEXTURED_FROM = 50  # distinct values; fewer are a drawing, which may hold any densities
 
@@ -46,6 +47,12 @@ def check_hounsfield(voxels: np.ndarray, path: Path) -> None:
             "lung is about -850. Give the CT before any scaling or windowing.",
             file=path,
         )
+    if low > _LUNG_BELOW_HU and (_sample(voxels) == low).mean() > _MOST_AT_FLOOR:
+        raise InputError(
+            f"is cut off at {low:.4g} Hounsfield units, and lung is about -850. Give the CT before "
+            "any windowing.",
+            file=path,
+        )
     if cause := _shift(voxels, low):
         raise InputError(
             f"is not in Hounsfield units: {cause}. Convert it again, and apply the rescale "
@@ -62,8 +69,7 @@ def _is_flat(voxels: np.ndarray) -> bool:
 
 def _shift(voxels: np.ndarray, padding: float) -> str | None:
     """Padding outside the field of view is dark on any scale, so it says nothing."""
-    step = math.ceil((voxels.size / _SAMPLED_VOXELS) ** (1 / voxels.ndim))
-    sample = voxels[(slice(None, None, step),) * voxels.ndim]
+    sample = _sample(voxels)
     values = sample[sample > padding]
     if not values.size:
         return None
@@ -76,6 +82,11 @@ def _shift(voxels: np.ndarray, padding: float) -> str | None:
         if is_padding.mean() < 0.25:  # else it has two or more values of padding
             return "much of it is far below air, which is -1000"
     return None
+
+
+def _sample(voxels: np.ndarray) -> np.ndarray:
+    step = math.ceil((voxels.size / _SAMPLED_VOXELS) ** (1 / voxels.ndim))
+    return voxels[(slice(None, None, step),) * voxels.ndim]
 
 
 def _is_much(part: np.ndarray, values: np.ndarray) -> bool:

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
-from tqdm import tqdm
 
 from xcaps_keras.core import limits
 from xcaps_keras.core.dicom_files import (
@@ -23,6 +22,7 @@ from xcaps_keras.core.dicom_files import (
 )
 from xcaps_keras.core.dicom_pixels import check_syntax, decoding, modality_values, rescale_of
 from xcaps_keras.core.folders import files_under
+from xcaps_keras.core.progress import progress
 from xcaps_keras.core.schema import AIR_HU
 
 if TYPE_CHECKING:
@@ -143,7 +143,7 @@ def index_folder(root: Path) -> DicomFolder:
     by_series: dict[str, list[Slice]] = defaultdict(list)
     skipped = {}
     files = files_under(root) if root.is_dir() else [root]
-    for file in tqdm(files, "Reading headers", unit="file", delay=2, leave=False, disable=None):
+    for file in progress(files, "Reading headers", unit="file"):
         found = _kept_slices(file, _state_of(file))
         if isinstance(found, list):
             by_series[found[0].series_uid] += found

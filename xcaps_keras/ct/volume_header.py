@@ -50,8 +50,6 @@ class VolumeHeader:
 
     @property
     def notes(self) -> tuple[str, ...]:
-        if self.is_blank:
-            return ("The header looks blank: it gives voxels of exactly 1 mm, and no position.",)
         return self.remarks if self.has_directions else (*self.remarks, _UNORIENTED)
 
     def with_spacing(self, spacing: StatedSpacing) -> "VolumeHeader":
@@ -64,7 +62,7 @@ class VolumeHeader:
             raise InputError(
                 f"has a blank header: it gives voxels of 1 mm, and no position. "
                 "Save it with the scan's own header, or state its voxel size in millimetres, as "
-                f"in --spacing {example}.",
+                f"in --spacing {example}, or in a nodule table's `spacing` column.",
                 file=self.path,
             )
         steps = (*steps, 1.0)[:3]
