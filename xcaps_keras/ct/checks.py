@@ -47,16 +47,16 @@ def check_hounsfield(voxels: np.ndarray, path: Path) -> None:
             "lung is about -850. Give the CT before any scaling or windowing.",
             file=path,
         )
-    if low > _LUNG_BELOW_HU and (_sample(voxels) == low).mean() > _MOST_AT_FLOOR:
-        raise InputError(
-            f"is cut off at {low:.4g} Hounsfield units, and lung is about -850. Give the CT before "
-            "any windowing.",
-            file=path,
-        )
     if cause := _shift(voxels, low):
         raise InputError(
             f"is not in Hounsfield units: {cause}. Convert it again, and apply the rescale "
             "slope and intercept once.",
+            file=path,
+        )
+    if low > _LUNG_BELOW_HU and (_sample(voxels) == low).mean() > _MOST_AT_FLOOR:
+        raise InputError(
+            f"is cut off at {low:.4g} Hounsfield units, and lung is about -850. Give the CT before "
+            "any windowing.",
             file=path,
         )
 
