@@ -153,7 +153,9 @@ def test_compressed_slices_are_read_and_a_truncated_one_is_counted(volume, tmp_p
 
 def test_several_series_are_listed_and_one_can_be_chosen(volume, tmp_path):
     write_dicom(volume, tmp_path, "1.2.111111")
-    write_dicom(volume + 7, tmp_path, "1.2.222222")
+    files = write_dicom(volume + 7, tmp_path, "1.2.222222")
+    assert ScanFolder(tmp_path).files_of("1.2.222222") == sorted(files)
+    assert read_scan(tmp_path, files=files).series.uid == "1.2.222222"
     with pytest.raises(InputError, match=r"(?s)2 CT series.*--series.*1.2.111111.*1.2.222222"):
         read_scan(tmp_path)
     np.testing.assert_array_equal(patch_at(tmp_path, series="1.2.222222"), expected_at(volume) + 7)

@@ -52,6 +52,13 @@ class ScanFolder:
             if suffix := volume_suffix(file):
                 self._volumes[file.name[: -len(suffix)]].append(file)
 
+    def files_of(self, seriesuid: str) -> list[Path]:
+        """Empty, if there is no such scan."""
+        if seriesuid in self._volumes:
+            return self._volumes[seriesuid]
+        series = self._series.get(split_pass(seriesuid)[0])
+        return list(dict.fromkeys(one.file for one in series.every_slice)) if series else []
+
     def read(self, seriesuid: str) -> Scan:
         files = self._volumes.get(seriesuid, [])
         if len(files) > 1:  # LUNA16's lung masks have their scans' names

@@ -138,11 +138,12 @@ class DicomFolder:
     skipped: dict[Path, str]  # files that look like CT slices and can't be used, with the cause
 
 
-def index_folder(root: Path) -> DicomFolder:
-    """Every CT series under `root`, or in that file. No other file counts, and no pixel is read."""
+def index_folder(root: Path, files: Sequence[Path] | None = None) -> DicomFolder:
+    """Every CT series under `root`, or in that file, or among these `files`. No pixel is read."""
     by_series: dict[str, list[Slice]] = defaultdict(list)
     skipped = {}
-    files = files_under(root) if root.is_dir() else [root]
+    if files is None:
+        files = files_under(root) if root.is_dir() else [root]
     for file in progress(files, "Reading headers", unit="file"):
         found = _kept_slices(file, _state_of(file))
         if isinstance(found, list):

@@ -3,7 +3,7 @@
 import math
 import os
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -206,12 +206,15 @@ def format_point(point: np.ndarray) -> str:
 
 
 def read_scan(
-    path: "PathLike | sitk.Image", series: str | None = None, spacing: StatedSpacing = None
+    path: "PathLike | sitk.Image",
+    series: str | None = None,
+    spacing: StatedSpacing = None,
+    files: Sequence[Path] | None = None,
 ) -> Scan:
     """Read DICOM, a NIfTI, NRRD or MHD file, or a SimpleITK image.
 
     `series` is a DICOM series' UID or number, followed by `:2` for its second pass. `spacing`
-    is the voxel size of a volume whose header is blank.
+    is the voxel size of a volume whose header is blank. `files` narrows a folder to those.
     """
     if not isinstance(path, str | os.PathLike):
         if not hasattr(path, "GetDirection"):
@@ -220,7 +223,7 @@ def read_scan(
     path = Path(path).expanduser()
     is_volume = volume_suffix(path) or volume_format(path)
     if path.is_dir() or (not is_volume and is_dicom(path)):
-        return _read_dicom(path, "" if series is None else str(series))
+        return _read_dicom(path, "" if series is None else str(series), files)
     if series is not None and path.exists():
         raise InputError("is one file, and --series is for DICOM folders. Leave it out.", file=path)
     if path.exists() and not is_volume:
@@ -280,11 +283,11 @@ def scan_of_series(series: Series, source: Path, pass_number: int = 1) -> Scan:
     return Scan(source, read, blank.shape[1:], upright[:3, :3], shifted, *stored, notes, series)
 
 
-def _read_dicom(path: Path, wanted: str) -> Scan:
+def _read_dicom(path: Path, wanted: str, files: Sequence[Path] | None) -> Scan:
     name, _, number = wanted.partition(":")
     if number and not number.isdecimal():
         raise InputError(f"--series is {wanted!r}. After the colon, give a pass's number: 3:2.")
-    folder = index_folder(path)
+    folder = index_folder(path, files)
     series = _choose_series(folder, name or None, path)
     if path.is_file() and series.slices[0].frame is None:
         raise InputError("is one slice. Give the folder of its scan.", file=path)
