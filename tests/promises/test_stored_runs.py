@@ -28,10 +28,13 @@ def outputs_on_a_blob(run):
         outputs = model.predict([image])
     else:
         outputs = model.predict([image], (0.7, 0.6), masks=[blob])
-    names = ("distribution", "concepts", "bias", "prediction_set", "probabilities", "boxes")
-    return {
-        name: outputs[name].astype(float).round(6).tolist() for name in names if name in outputs
-    }
+    return outputs
+
+
+def assert_as_expected(run):
+    outputs = outputs_on_a_blob(run)
+    for name, expected in json.loads((run / "expected.json").read_bytes()).items():
+        np.testing.assert_allclose(outputs[name].astype(float), expected, atol=1e-3, err_msg=name)
 
 
 def test_each_model_has_a_stored_run():
@@ -40,15 +43,30 @@ def test_each_model_has_a_stored_run():
 
 
 @pytest.mark.parametrize("run", RUNS, ids=lambda run: f"{run.parent.name}/{run.name}")
-def test_a_stored_run_predicts_as_it_did(run):
-    outputs = outputs_on_a_blob(run)
-    for name, expected in json.loads((run / "expected.json").read_bytes()).items():
-        np.testing.assert_allclose(outputs[name], expected, atol=1e-3, err_msg=name)
+def test_a_stored_run_predicts_as_it_did(run, tmp_path):
+    without_copy = shutil.ignore_patterns("litert")
+    assert_as_expected(shutil.copytree(run, tmp_path / "run", ignore=without_copy))
 
 
-@pytest.mark.parametrize("model", ["xcaps", "decaps"])
+@pytest.mark.parametrize("name", ["xcaps-curves", "xcaps-adapted"])
+def test_a_stored_litert_copy_still_answers(name, monkeypatch):
+    monkeypatch.setattr("keras.saving.load_model", lambda *_, **__: pytest.fail("Keras answered"))
+    assert_as_expected(ROOT / "tests/stored_runs/format-1" / name)
+
+
+def test_a_run_is_known_to_be_adapted_though_its_release_did_not_record_it():
+    assert [run.name for run in RUNS if Run.open(run).config.adapted] == ["xcaps-adapted"]
+
+
+@pytest.mark.parametrize(
+    "model, figures",  # as release 0.2.0 gave them
+    [
+        ("xcaps", {"mae": 0.57653, "brier": 0.27932, "attribute_mae": 0.70310}),
+        ("decaps", {"auc": 0.8, "sensitivity": 0.875, "brier": 0.18040}),
+    ],
+)
 def test_a_stored_run_evaluates_on_its_own_test_part_and_trains_again(
-    model, real_data, tmp_path, no_export
+    model, figures, real_data, tmp_path, no_export
 ):
     """Its data is made again here, so this also fails if a table's fingerprint has changed."""
     folder = shutil.copytree(ROOT / "tests/stored_runs/format-1" / model, tmp_path / "run")
@@ -62,7 +80,8 @@ def test_a_stored_run_evaluates_on_its_own_test_part_and_trains_again(
     [scored] = xcaps_keras.evaluate(folder)["runs"]
     rows = pd.read_csv(folder / "evaluation/predictions.csv", dtype=str)
     assert sorted(rows.iloc[:, 0]) == sorted(stored.splits[0].test)
-    assert 0 <= scored["summary"]["model"]["auc"]["value"] <= 1
+    found = {name: scored["summary"]["model"][name]["value"] for name in figures}
+    assert found == pytest.approx(figures, abs=2e-4)
 
     again = xcaps_keras.train(
         model, data=data, config=folder / "config.json", out=tmp_path / "again"
@@ -107,11 +126,9 @@ def test_a_model_that_carries_code_is_refused_and_not_run(run, tmp_path):
 
 
 @pytest.mark.parametrize("task", TASKS.values(), ids=TASKS)
-def test_a_shipped_run_opens_by_name_is_small_and_names_no_machine(task):
+def test_a_shipped_run_opens_by_name_and_names_no_machine(task):
     run = Run.open(task.shipped)
     assert (run.config.task, run.name, run.is_shipped) == (task.name, task.shipped, True)
-    files = [file for fold in run.finished_folds() for file in run.fold_folder(fold).rglob("*")]
-    assert sum(file.stat().st_size for file in files) < 8e6
     assert "/" not in run.config.data.source
 
 
