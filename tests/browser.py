@@ -37,6 +37,11 @@ def chromium():
                 process.terminate()
 
 
+def is_picture(kind, width, height):
+    """The shadows of letters are images in a PDF too, but small ones."""
+    return kind == "image" and min(int(width), int(height)) >= 70
+
+
 class Browser:
     """One tab. `events` holds what has happened since the last page was opened."""
 
@@ -78,16 +83,52 @@ class Browser:
 
     def click(self, selector, across=0.5):
         """With the mouse, at that share of the element's width."""
-        box = self.evaluate(
-            f"""{{
-                const element = document.querySelector({json.dumps(selector)});
-                element.scrollIntoView({{block: "center"}});
-                element.getBoundingClientRect().toJSON();
-            }}"""
-        )
-        x, y = box["x"] + across * box["width"], box["y"] + box["height"] / 2
+        x, y = self._place(selector, across)
         for kind in ("mousePressed", "mouseReleased"):
             self.send("Input.dispatchMouseEvent", type=kind, x=x, y=y, button="left", clickCount=1)
+
+    def swipe(self, selector, by, across=0.5):
+        """A finger lands at that share of the element's width, and moves (x, y) pixels."""
+        self.send("Emulation.setTouchEmulationEnabled", enabled=True)
+        x, y = self._place(selector, across)
+        for step in range(9):
+            point = {"x": x + by[0] * step / 8, "y": y + by[1] * step / 8}
+            kind = "touchMove" if step else "touchStart"
+            self.send("Input.dispatchTouchEvent", type=kind, touchPoints=[point])
+        self.send("Input.dispatchTouchEvent", type="touchEnd", touchPoints=[])
+        self.send("Emulation.setTouchEmulationEnabled", enabled=False)
+
+    def follow(self, selector):
+        """Click a link to another page, and wait for that page."""
+        self.events = []
+        self.click(selector)
+        while not self.happened("Page.loadEventFired"):
+            self.events.append(self._receive())
+
+    def download(self, selector, folder):
+        """Click a button that saves a file, and return the file."""
+        self.send("Page.setDownloadBehavior", behavior="allow", downloadPath=str(folder))
+        self.events = []
+        self.click(selector)
+        while not any(e["state"] == "completed" for e in self.happened("Page.downloadProgress")):
+            self.events.append(self._receive())
+        return folder / self.happened("Page.downloadWillBegin")[0]["suggestedFilename"]
+
+    def sheets(self, file):
+        """Print on A4 with 2 cm margins, and return each sheet's text and its count of pictures."""
+        if not shutil.which("pdftotext"):
+            pytest.skip("no pdftotext on the PATH: install poppler-utils")
+        margins = {f"margin{side}": 2 / 2.54 for side in ("Top", "Bottom", "Left", "Right")}
+        pdf = self.send("Page.printToPDF", paperWidth=8.27, paperHeight=11.69, **margins)
+        file.write_bytes(base64.b64decode(pdf["data"]))
+        texts = subprocess.check_output(["pdftotext", "-raw", file, "-"], text=True).split("\f")[
+            :-1
+        ]
+        listed = subprocess.check_output(["pdfimages", "-list", file], text=True).splitlines()[2:]
+        pages = [
+            int(n) for n, _, kind, x, y, *_ in map(str.split, listed) if is_picture(kind, x, y)
+        ]
+        return [(" ".join(text.split()), pages.count(n)) for n, text in enumerate(texts, start=1)]
 
     def screenshot(self, file, height=None):
         """The whole page as a PNG, or its top `height` pixels."""
@@ -95,6 +136,16 @@ class Browser:
         clip = {**size, "height": height or size["height"], "scale": 1}
         shot = self.send("Page.captureScreenshot", clip=clip, captureBeyondViewport=True)
         file.write_bytes(base64.b64decode(shot["data"]))
+
+    def _place(self, selector, across):
+        box = self.evaluate(
+            f"""{{
+                const element = document.querySelector({json.dumps(selector)});
+                element.scrollIntoView({{block: "center"}});
+                element.getBoundingClientRect().toJSON();
+            }}"""
+        )
+        return box["x"] + across * box["width"], box["y"] + box["height"] / 2
 
     def _receive(self):
         while b"\0" not in self._unread:

@@ -1,6 +1,8 @@
 """Imports run one way."""
 
 import ast
+import graphlib
+import itertools
 import re
 import sys
 import tomllib
@@ -20,8 +22,9 @@ LEVELS = [
     {"ops"},
     {"layers"},
     {"core"},
-    {"nodules", "radiographs"},
-    {"data_prep"},
+    {"ct"},
+    {"nodules", "finder", "radiographs"},
+    {"data_prep", "review"},
     {"recognition"},
     {"sources"},
     {"api"},
@@ -30,6 +33,14 @@ LEVELS = [
     {"__main__"},
 ]
 LEVEL = {part: level for level, parts in enumerate(LEVELS) for part in parts}
+# Inside a part, from the bottom up. A folder may import itself and earlier ones.
+FOLDERS = {
+    "core": ["report", "training"],
+    "ct": ["formats"],
+    "finder": ["train"],
+    "nodules": ["data", "model", "outcomes", "train", "evaluate"],
+    "radiographs": ["data", "model", "train", "explain", "evaluate"],
+}
 FRAMEWORKS = {"tensorflow", "keras"}
 
 
@@ -61,8 +72,11 @@ def part_of(module):
 def reached_from(module):
     reached, waiting = set(), [module]
     while waiting:
-        # The package's own __init__ imports the API only on first use.
-        new = IMPORTS.get(waiting.pop(), set()) - reached - {"xcaps_keras"}
+        # The package's own __init__ imports the API only on first use, and `core.litert`
+        # imports TensorFlow only to make a copy.
+        new = (
+            IMPORTS.get(waiting.pop(), set()) - reached - {"xcaps_keras", "xcaps_keras.core.litert"}
+        )
         reached |= new
         waiting += new
     return reached
@@ -83,11 +97,37 @@ def test_no_import_points_upward_or_sideways():
     assert wrong == []
 
 
+def folder_of(module):
+    """`None` for a part's own files."""
+    inside = FILES[module].relative_to(ROOT / "xcaps_keras" / part_of(module)).parts
+    return inside[0] if len(inside) > 1 else None
+
+
+@pytest.mark.parametrize("part", FOLDERS)
+def test_the_folders_of_a_part_are_in_order_and_form_no_cycle(part):
+    order, own = FOLDERS[part], {module for module in FILES if part_of(module) == part}
+    assert set(map(folder_of, own)) - {None} == set(order)
+    # A file that is in no folder takes its place among them by what it imports.
+    needs = {}
+    for module in own:
+        node = folder_of(module) or module
+        needs.setdefault(node, set()).update(folder_of(m) or m for m in IMPORTS[module] & own)
+        needs[node].discard(node)
+    for lower, higher in itertools.pairwise(order):
+        needs[higher].add(lower)
+    graphlib.TopologicalSorter(needs).prepare()  # its error names the cycle
+
+
+def test_every_part_with_folders_has_their_order():
+    nested = {file.parts[-3] for file in ROOT.glob("xcaps_keras/*/*/__init__.py")}
+    assert nested == set(FOLDERS)
+
+
 @pytest.mark.parametrize("task", TASKS.values(), ids=TASKS)
 def test_the_registry_names_code_that_exists_in_the_tasks_own_folder(task):
     named = [each for each in [*vars(task).values(), *task.models.values()] if type(each) is Lazy]
     assert all(callable(each.resolve()) for each in named)
-    assert {re.match(r"\w+", each.name)[0] for each in named} == {task.name, "sources"}
+    assert {re.match(r"\w+", each.name)[0] for each in named} <= {task.name, "sources", "review"}
 
 
 def test_commands_reports_and_readers_need_no_tensorflow():

@@ -61,6 +61,11 @@ def test_an_assumption_moves_its_own_contribution_alone(model, scan, plain):
         if not np.allclose(logits, assumed["contributions"][name], atol=1e-5)
     ]
     assert moved == ["subtlety"] and assumed["words"]["subtlety"] == "extremely subtle"
+    hazy = np.array(NODULES["0003-14-0"])
+    signs = [
+        content_at(model, scan, hazy, assume)["often_called"] for assume in ({}, {"texture": 5})
+    ]
+    assert [("part-solid or ground glass" in each) for each in signs] == [True, False]
     assert assumed["malignancy_without_assumptions"] == pytest.approx(plain["malignancy"])
 
 

@@ -159,7 +159,12 @@ def test_images_tables_and_each_kind_of_position_agree(crop, real_data):
 @pytest.mark.parametrize(
     "options, message",
     [
-        ({}, "Give one position"),
+        ({"mask": "m.nii"}, "needs a position"),
+        ({"assume": {"margin": 1}}, "corrects one nodule"),
+        ({"min_score": 2}, "from 0 to 1"),
+        ({"at": POINT, "min_score": 0.5}, "for a search"),
+        ({"at": POINT, "part": "1/2"}, "a folder of scans"),
+        ({"corrections": "lost.json"}, "no file of corrections"),
         ({"at": POINT, "ras": POINT}, "Give one position"),
         ({"at": POINT, "nodules": "points.fcsv"}, "Give one position"),
         ({"at": (1, 2)}, "three numbers"),

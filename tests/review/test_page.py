@@ -1,7 +1,6 @@
 """The page in a real browser, beside what `--assume` gives."""
 
 import copy
-import json
 import re
 import shlex
 from dataclasses import replace
@@ -11,15 +10,16 @@ import pytest
 
 import xcaps_keras
 from tests import ct_files
-from tests.browser import chromium
 from tests.conftest import ROOT
+from tests.review.pages import slide, text_of
 from tests.review.reading import nodule_at
-from xcaps_keras.core.report.pages import render_page
 from xcaps_keras.ct.scans import read_scan
 from xcaps_keras.finder.finder import Finder, Verdict
 from xcaps_keras.nodules.model.curves import Curves
-from xcaps_keras.review import page, wording
+from xcaps_keras.review import wording
 from xcaps_keras.review.explanation import facts_of
+from xcaps_keras.review.page import Pages
+from xcaps_keras.review.reading import Reader
 from xcaps_keras.review.sliders import Slider
 
 POINT = np.array(ct_files.NODULES["0003-14-1"])
@@ -34,12 +34,6 @@ SHOWN = """Object.fromEntries([
     ["marked", [...document.querySelectorAll(".concept[data-assumed] input")].map(
         (e) => e.name).sort().join()],
 ])"""
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as started:
-        yield started
 
 
 @pytest.fixture(scope="module")
@@ -78,27 +72,11 @@ def outlined_once(explained, monkeypatch):
 def show(browser, scan, model, tmp_path):
     def show(explained, model=model, **size):
         file = tmp_path / f"{len(list(tmp_path.iterdir()))}.html"
-        page.write_page(file, explained, scan, model)
+        Pages(scan, "scan-1", Reader(model, None)).write_nodule(file, explained)
         browser.open(file, **size)
         return file
 
     return show
-
-
-def text_of(browser, selector="article"):
-    """What can be seen: nothing that is hidden or folded away."""
-    return browser.evaluate(f"document.querySelector({json.dumps(selector)}).innerText")
-
-
-def slide(browser, name, value, within="article"):
-    browser.evaluate(
-        f"""{{
-            const sliders = [...document.querySelectorAll("{within} input[type=range]")];
-            const slider = sliders.find((each) => each.name === {json.dumps(name)});
-            slider.value = {value};
-            slider.dispatchEvent(new Event("input"));
-        }}"""
-    )
 
 
 def assert_reads_alike(shown, expected):
@@ -188,7 +166,7 @@ def test_the_mouse_moves_a_slider_and_reset_takes_it_back(browser, show, explain
     assert box["y"] + box["height"] / 2 == pytest.approx(450, abs=1.5)
     browser.click("[name=texture]", across=0.1)
     assert browser.evaluate(SHOWN)["marked"] == "size,texture"
-    assert "with your values" in text_of(browser, ".cards")
+    assert "with your values" in text_of(browser, ".card.scored")
     assert "Without the assumptions" in text_of(browser, ".sentence")
     assert browser.evaluate("document.documentElement.scrollWidth") <= width
 
@@ -197,6 +175,21 @@ def test_the_mouse_moves_a_slider_and_reset_takes_it_back(browser, show, explain
     browser.click(".reset")
     assert_reads_alike(browser.evaluate(SHOWN), before)
     assert "your" not in text_of(browser).lower()
+    assert browser.evaluate("document.activeElement.className") == "reset screen"
+
+
+@pytest.mark.parametrize("across", [0.1, 0.9])
+def test_a_swipe_scrolls_and_only_a_sideways_drag_moves_a_slider(browser, show, explained, across):
+    show(explained, width=390)
+    before, value = browser.evaluate(SHOWN), "document.querySelector('[name=texture]').value"
+    held = browser.evaluate(value)
+    browser.swipe("[name=texture]", (4, -160), across)
+    assert browser.evaluate(SHOWN) == before and browser.evaluate(value) == held
+    top = browser.evaluate("document.querySelector('[name=texture]').getBoundingClientRect().top")
+    assert top < 400  # it was in the middle of 900 pixels
+    show(explained, width=390)
+    browser.swipe("[name=texture]", (-100, 3), 0.6)
+    assert browser.evaluate(SHOWN)["marked"] == "texture" and float(browser.evaluate(value)) < 3
 
 
 @pytest.mark.usefixtures("outlined_once")
@@ -241,9 +234,9 @@ def test_nodules_on_one_page_are_apart_and_their_names_are_text(
     browser, explained, scan, model, tmp_path
 ):
     name = "<b>left</b> & </script>"
-    first, second = (page.nodule_section(explained, scan, model, at, name) for at in "ab")
-    file, context = tmp_path / "report.html", {"section": first + second, "sentence": ""}
-    render_page("review/templates/explanation.html", file, **context)
+    pages, file = Pages(scan, "scan-1", Reader(model, None)), tmp_path / "report.html"
+    first, second = (pages.section(explained, at, name) for at in "ab")
+    pages.write("explanation.html", file, section=first + second, sentence="", back=None)
     browser.open(file)
     before = text_of(browser, "#a")
     slide(browser, "size", 3, within="#b")

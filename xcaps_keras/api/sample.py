@@ -6,7 +6,7 @@ import pandas as pd
 
 from xcaps_keras.core.errors import InputError
 from xcaps_keras.core.files import PathLike
-from xcaps_keras.core.outputs import guarded
+from xcaps_keras.core.outputs import replacing
 from xcaps_keras.core.tables import write_table
 from xcaps_keras.ct.nifti import NIFTI_SUFFIXES, SYNTHETIC, write_nifti
 from xcaps_keras.ct.phantom import NODULES, make_phantom
@@ -23,8 +23,8 @@ def sample(out: PathLike, *, overwrite: bool = False) -> tuple[Path, Path]:
     if suffix is None:
         raise InputError(f"--out {out} is no NIfTI file's name. Give one, such as phantom.nii.gz.")
     table = scan.with_name(f"{scan.name[: -len(suffix)]}.csv")
-    with guarded("sample", scan.parent, [scan.name, table.name], overwrite=overwrite):
-        write_nifti(scan, *make_phantom(), description=SYNTHETIC)
+    with replacing("sample", scan.parent, [scan.name, table.name], overwrite=overwrite) as stage:
+        write_nifti(stage / scan.name, *make_phantom(), description=SYNTHETIC)
         rows = [(nodule.name, *nodule.centre) for nodule in NODULES]
-        write_table(pd.DataFrame(rows, columns=["nodule", "x", "y", "z"]), table)
+        write_table(pd.DataFrame(rows, columns=["nodule", "x", "y", "z"]), stage / table.name)
     return scan, table

@@ -7,7 +7,8 @@ import xcaps_keras
 from xcaps_keras.cli import options
 from xcaps_keras.core.errors import InputError
 
-SUMMARY = "explain the nodules of a CT scan, or one radiograph"
+SUMMARY = "find and explain the nodules of a CT scan or a folder of scans, or read a radiograph"
+_NAMED_FAILURES = 20
 _POSITIONS = {
     "--at": ("X,Y,Z", "a nodule's position in LPS millimetres, as in DICOM, ITK and LUNA16"),
     "--ras": ("X,Y,Z", "the position in RAS millimetres, as in 3D Slicer and NIfTI"),
@@ -17,7 +18,10 @@ _POSITIONS = {
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "scan", metavar="SCAN", help="a DICOM folder, NIfTI, NRRD or MHD file, or a radiograph"
+        "scan",
+        metavar="SCAN",
+        help="a DICOM folder, a NIfTI, NRRD or MHD file, a folder of such scans, or a radiograph. "
+        "With no position, a CT scan is searched",
     )
     options.add_run(parser)
     position = parser.add_mutually_exclusive_group()
@@ -31,6 +35,12 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="all the nodules: 3D Slicer markups, a CSV of positions, MONAI's detections, a label "
         "image, or a DICOM SEG or a folder of them",
     )
+    position.add_argument(
+        "--min-score",
+        type=_number,
+        metavar="P",
+        help="list a search's candidates from this score, 0 to 1",
+    )
     parser.add_argument("--out", required=True, metavar="DIR", help="for report.html and its data")
     parser.add_argument(
         "--assume",
@@ -40,6 +50,11 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="NAME=VALUE",
         help="correct a concept, as in spiculation=5; repeatable",
     )
+    parser.add_argument(
+        "--corrections",
+        metavar="FILE",
+        help="what a reader saved from a page, or a folder of such files",
+    )
     parser.add_argument("--mask", metavar="FILE", help="your own outline, in place of the model's")
     parser.add_argument(
         "--keep-slice", action="store_true", help="read the point as given, without centring it"
@@ -48,6 +63,17 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--dicom", action="store_true", help="also write a DICOM Segmentation and a report (SR)"
     )
+    parser.add_argument(
+        "--part", metavar="I/N", help="do only this share of a folder's scans, as one job of N"
+    )
+    parser.add_argument(
+        "--workers",
+        type=options.positive,
+        metavar="N",
+        help="scans at a time (default: one a core)",
+    )
+    options.add_spacing(parser)
+    options.add_finder(parser)
     options.add_overwrite(parser)
 
 
@@ -62,6 +88,12 @@ def run(arguments: Namespace) -> None:
         out=arguments.out,
         assume=dict(arguments.assume) or None,
         mask=arguments.mask,
+        corrections=arguments.corrections,
+        finder=arguments.finder,
+        min_score=arguments.min_score,
+        spacing=arguments.spacing,
+        part=arguments.part,
+        workers=arguments.workers,
         series=arguments.series,
         keep_slice=arguments.keep_slice,
         dicom=arguments.dicom,
@@ -70,10 +102,11 @@ def run(arguments: Namespace) -> None:
     for nodule in explanation.get("nodules", ()):
         print(f"{nodule['nodule']}: {nodule['sentence']}")
     if "sentence" in explanation:
-        print(explanation["sentence"])
+        print(*filter(None, [explanation.get("scan"), explanation["sentence"]]), sep=": ")
     print(arguments.out)
     if failures := explanation.get("failures"):
-        names = ", ".join(failure["nodule"] for failure in failures)
+        names = ", ".join(f.get("seriesuid") or f["nodule"] for f in failures[:_NAMED_FAILURES])
+        names += " and others" * (len(failures) > _NAMED_FAILURES)
         raise InputError(
             f"Not explained, for the causes above: {names}. The others are in {arguments.out}."
         )

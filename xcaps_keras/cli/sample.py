@@ -17,4 +17,4 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> None:
     scan, table = map(str, xcaps_keras.sample(arguments.out, overwrite=arguments.overwrite))
     print(f"Wrote {scan}, a synthetic chest CT, and its nodules' positions in {table}. Next:")
-    print(f"  {shlex.join(['xcaps', 'explain', scan, '--nodules', table, '--out', 'why'])}")
+    print(f"  {shlex.join(['xcaps', 'explain', scan, '--out', 'why'])}")

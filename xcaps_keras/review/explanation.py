@@ -10,6 +10,7 @@ from xcaps_keras.core.errors import InputError
 from xcaps_keras.core.schema import DISCLAIMER, MALIGNANCY, MALIGNANCY_LEVELS
 from xcaps_keras.ct.nodule import Nodule
 from xcaps_keras.ct.patches import Patch
+from xcaps_keras.nodules.model.signs import signs_of
 from xcaps_keras.nodules.outcomes import OUTCOME_DISCLAIMER
 from xcaps_keras.review import wording
 
@@ -80,6 +81,7 @@ def scores_of(
     scores |= {
         "attributes": attributes,
         "words": {n: wording.words_for(n, s, model.concepts[n]) for n, s in attributes.items()},
+        "often_called": [w for name, w in often_called(model, own).items() if name not in assumed],
         "logits": corrected["logits"].tolist(),
         "bias": bias.tolist(),
         "contributions": by_concept(contributions),
@@ -91,6 +93,15 @@ def scores_of(
     if model.outcome_curves is not None:
         scores |= wording.outcome_content(model.outcome_curves, attributes, own["concepts"])
     return scores
+
+
+def often_called(model: "NoduleModel", own: Outputs) -> dict[str, str]:
+    """By concept, the signs that many readers would call present at the model's own scores."""
+    scores = dict(zip(model.concepts, own["concepts"], strict=True))
+    signs = signs_of(model.concepts)
+    return {
+        each.concept: each.words for each in signs if each.is_often_called(scores[each.concept])
+    }
 
 
 def similar_to(

@@ -11,17 +11,16 @@ from xcaps_keras.ct.formats.mask import stored_labels, write_mask
 from xcaps_keras.ct.formats.table import write_nodule_table
 from xcaps_keras.ct.scans import Scan
 from xcaps_keras.review.explanation import content_of, disclaimer_of
-from xcaps_keras.review.page import write_page
+from xcaps_keras.review.page import Pages
 from xcaps_keras.review.scan_page import write_scan_page
 from xcaps_keras.review.survey import Survey
 
 if TYPE_CHECKING:
     from xcaps_keras.ct.formats.dicom_source import Source
-    from xcaps_keras.nodules.model.predictor import NoduleModel
 
 logger = logging.getLogger(__name__)
 
-_REPORT, _MASK, _EXPLANATION = "report.html", "mask.nii.gz", "explanation.json"
+REPORT, _MASK, _EXPLANATION = "report.html", "mask.nii.gz", "explanation.json"
 _TABLE, _MARKUPS = "nodules.csv", "nodules.mrk.json"
 _SEG, _SR = "seg.dcm", "sr.dcm"
 
@@ -30,12 +29,15 @@ def explanation_of(label: object) -> str:
     return f"nodules/{label}/{_EXPLANATION}"
 
 
-ANY_OUTPUT = (_EXPLANATION, _TABLE, _MARKUPS, _SEG, _SR, explanation_of("*"))
+def page_of(label: object) -> str:
+    return f"nodules/{label}/{REPORT}"
 
 
-def names(is_one: bool, dicom: bool) -> list[str]:
-    own = [_EXPLANATION] if is_one else [_TABLE, _MARKUPS]
-    return [_REPORT, *own, _MASK, *([_SEG, _SR] if dicom else [])]
+ANY_OUTPUT = (_EXPLANATION, _TABLE, _MARKUPS, _SEG, _SR, explanation_of("*"), page_of("*"))
+
+
+def names(is_one: bool) -> list[str]:
+    return [REPORT, *([_EXPLANATION] if is_one else [_TABLE, _MARKUPS]), _MASK]
 
 
 def dicom_source(scan: Scan) -> "Source":
@@ -44,23 +46,17 @@ def dicom_source(scan: Scan) -> "Source":
     return read_source(scan)
 
 
-def write(
-    out: Path,
-    found: Survey,
-    scan: Scan,
-    model: "NoduleModel",
-    source: "Source | None",
-    is_one: bool,
-) -> None:
+def write(out: Path, found: Survey, pages: Pages, source: "Source | None", is_one: bool) -> None:
+    scan, model = pages.scan, pages.reader.model
     nodules = found.nodules
     labels = stored_labels(nodules, scan)
     with ThreadPoolExecutor(1) as pool:  # packing the mask takes as long as drawing the page
         mask = pool.submit(write_mask, out / _MASK, labels, scan)
         if is_one:
-            write_page(out / _REPORT, nodules[0], scan, model)
+            pages.write_nodule(out / REPORT, nodules[0])
             write_json(out / _EXPLANATION, content_of(nodules[0], model))
         else:
-            write_scan_page(out / _REPORT, found, scan, model)
+            write_scan_page(out / REPORT, found, pages, page_of)
             for nodule in nodules:
                 write_json(out / explanation_of(nodule.label), content_of(nodule, model))
             write_nodule_table(out / _TABLE, nodules, model.concepts)

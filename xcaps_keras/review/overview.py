@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
+from PIL import Image
 
 from xcaps_keras.core.errors import InputError
 from xcaps_keras.core.report.images import image_uri, windowed
@@ -12,6 +13,7 @@ from xcaps_keras.ct.formats.placing import nearest_voxels
 from xcaps_keras.ct.scans import Scan
 
 _DENSITIES_HU = (-1000, 1000)
+_THUMBNAIL_PIXELS = 224
 _MOST_SLICES = 160  # each is read from disk
 
 
@@ -21,10 +23,22 @@ class Projection:
 
     title: str
     sides: tuple[str, str]  # the patient's, at the picture's left and right
-    uri: str
+    image: Image.Image
     width: float
     height: float
     places: list[tuple[float, float]]
+
+    @property
+    def uri(self) -> str:
+        return image_uri(self.image, "jpeg")
+
+
+def front_view(scan: Scan) -> Image.Image:
+    """Small. A scan too short for a projection shows its first slice."""
+    views = projections(scan, [])
+    image = views[0].image if views else windowed(scan.read_slice(0), _DENSITIES_HU)
+    image.thumbnail((_THUMBNAIL_PIXELS, _THUMBNAIL_PIXELS))
+    return image
 
 
 def projections(scan: Scan, points: Sequence[np.ndarray]) -> list[Projection]:
@@ -40,7 +54,7 @@ def projections(scan: Scan, points: Sequence[np.ndarray]) -> list[Projection]:
             fronts.append(plane.mean(axis=0))
             sides.append(plane.mean(axis=1))
             read.append(heights[index])
-    voxels = nearest_voxels(np.array(points), scan.axes, scan.origins)
+    voxels = nearest_voxels(np.reshape(points, (-1, 3)), scan.axes, scan.origins)
     downs, height = heights[-1] - heights[voxels[:, 0]], float(np.ptp(heights))
     views = [
         ("From the front", ("R", "L"), fronts, scan.spacing[1], voxels[:, 2]),
@@ -51,7 +65,7 @@ def projections(scan: Scan, points: Sequence[np.ndarray]) -> list[Projection]:
         levels = np.linspace(heights[-1], heights[0], max(round(height / step), 2))
         picture = np.transpose([np.interp(levels, read, line) for line in np.transpose(lines)])
         low, high = np.percentile(picture, (1, 99.8))
-        uri = image_uri(windowed(picture, (low, max(high, low + 1))), "jpeg")
+        image = windowed(picture, (low, max(high, low + 1)))
         places = list(zip(((indices + 0.5) * step).tolist(), downs.tolist(), strict=True))
-        made.append(Projection(title, letters, uri, picture.shape[1] * step, height, places))
+        made.append(Projection(title, letters, image, picture.shape[1] * step, height, places))
     return made

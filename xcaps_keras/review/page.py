@@ -1,5 +1,6 @@
 """The page that explains one nodule, alone or among a scan's others."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +12,9 @@ from xcaps_keras.core.schema import MALIGNANCY, SIZE
 from xcaps_keras.ct.nodule import Nodule
 from xcaps_keras.ct.scans import Scan
 from xcaps_keras.review import wording
-from xcaps_keras.review.explanation import disclaimer_of, facts_of, similar_to
+from xcaps_keras.review.corrections import digest_of
+from xcaps_keras.review.explanation import disclaimer_of, facts_of, often_called, similar_to
+from xcaps_keras.review.reading import Reader
 from xcaps_keras.review.sliders import Slider, script_data
 from xcaps_keras.review.views import WINDOWS_HU, nodule_views, patch_view
 
@@ -22,53 +25,62 @@ if TYPE_CHECKING:
 _SHORTEST_AXES = {MALIGNANCY: 0.5, wording.OUTCOME: 0.15}
 
 
-def write_page(file: Path, nodule: Nodule, scan: Scan, model: "NoduleModel") -> None:
-    render_page(
-        "review/templates/explanation.html",
-        file,
-        section=nodule_section(nodule, scan, model),
-        sentence=nodule.sentence,
-        disclaimer=disclaimer_of(model),
-    )
+@dataclass(frozen=True)
+class Pages:
+    """What all the pages of one scan share."""
 
+    scan: Scan
+    name: str  # stands for the scan, and says nothing of the patient
+    reader: Reader
+    worklist: str | None = None  # the link back to it
 
-def nodule_section(
-    nodule: Nodule,
-    scan: Scan,
-    model: "NoduleModel",
-    anchor: str = "nodule",
-    heading: str | None = None,
-) -> Markup:
-    """One nodule's `<article>`, for a page that extends `explanation_frame.html`.
+    def write(self, template: str, file: Path, **context: Any) -> None:
+        """The template extends `explanation_frame.html`."""
+        render_page(
+            f"review/templates/{template}",
+            file,
+            name=self.name,
+            pixels=digest_of(self.scan),
+            wording=wording,
+            disclaimer=disclaimer_of(self.reader.model),
+            **context,
+        )
 
-    `anchor` is its id. Without a `heading`, it is the page's only nodule.
-    """
-    content = facts_of(nodule)
-    similar, similar_patches = similar_to(nodule, model)
-    answers = wording.answers_in(content)
-    moved = np.subtract(content["centre_lps"], content["point_lps"])
-    html = render(
-        "review/templates/explanation_nodule.html",
-        content=content,
-        wording=wording,
-        anchor=anchor,
-        heading=heading,
-        answers=[_answer(content, name) for name in answers],
-        concepts=_concepts(content, model, answers[0]),
-        script_data=_script_data(nodule, model),
-        views=nodule_views(scan, nodule),
-        windows=WINDOWS_HU,
-        scan=scan,
-        dicom_image=scan.dicom_slice(scan.voxel_at(nodule.centre).slice),
-        moved_mm=float(np.linalg.norm(moved)),
-        run=model.run and model.run.name,
-        similar_nodules=similar,
-        similar_views={
-            name: patch_view("A training nodule", patch, model.field_mm)
-            for name, patch in similar_patches.items()
-        },
-    )
-    return Markup(html)
+    def write_nodule(self, file: Path, nodule: Nodule, back: str | None = None) -> None:
+        """`back` leads to the scan's page, where the nodule is one of several."""
+        section = self.section(nodule, heading=nodule.title if back else None)
+        self.write("explanation.html", file, section=section, sentence=nodule.sentence, back=back)
+
+    def section(self, nodule: Nodule, anchor: str = "nodule", heading: str | None = None) -> Markup:
+        """One nodule's `<article>`, with the id `anchor`. A page's only nodule has no `heading`."""
+        scan, model, content = self.scan, self.reader.model, facts_of(nodule)
+        similar, patches = similar_to(nodule, model)
+        answers = wording.answers_in(content)
+        html = render(
+            "review/templates/explanation_nodule.html",
+            content=content,
+            category=nodule.category,
+            wording=wording,
+            anchor=anchor,
+            heading=heading,
+            scan_name=self.name,
+            answers=[_answer(content, name) for name in answers],
+            concepts=_concepts(content, model, answers[0]),
+            often_called=often_called(model, nodule.outputs),
+            script_data=_script_data(nodule, model),
+            views=nodule_views(scan, nodule),
+            windows=WINDOWS_HU,
+            scan=scan,
+            dicom_image=scan.dicom_slice(scan.voxel_at(nodule.centre).slice),
+            moved_mm=float(np.linalg.norm(nodule.centre - nodule.point)),
+            run=model.run and model.run.name,
+            similar_nodules=similar,
+            similar_views={
+                name: patch_view("A training nodule", patch, model.field_mm)
+                for name, patch in patches.items()
+            },
+        )
+        return Markup(html)
 
 
 def _answer(content: wording.Content, name: str) -> dict[str, Any]:

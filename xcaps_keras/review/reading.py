@@ -10,12 +10,13 @@ from xcaps_keras.core.errors import InputError
 from xcaps_keras.core.schema import OUTLINES, OUTLINES_NOTICE, SIZE
 from xcaps_keras.ct.body import Body
 from xcaps_keras.ct.formats.marks import Mark
-from xcaps_keras.ct.measures import UNMEASURED, measure, width_mm
+from xcaps_keras.ct.measures import measure, width_mm
 from xcaps_keras.ct.nodule import Nodule
 from xcaps_keras.ct.patches import equal_area_diameter
 from xcaps_keras.ct.scans import Scan, Voxel, format_point
 from xcaps_keras.finder.finder import Finder
-from xcaps_keras.review import wording
+from xcaps_keras.review import lung_rads, wording
+from xcaps_keras.review.composition import composition_of, side_of
 from xcaps_keras.review.explanation import facts_of, scores_of
 
 if TYPE_CHECKING:
@@ -30,6 +31,12 @@ class Reader:
     model: "NoduleModel"
     finder: Finder
     keep_slice: bool = False  # read each point as given, and not its outline's largest slice
+    min_score: float | None = None  # in place of the finder's own threshold
+
+    @property
+    def threshold(self) -> float:
+        """The score from which a search's candidate is a nodule."""
+        return self.finder.threshold if self.min_score is None else self.min_score
 
     def read(
         self, scan: Scan, marks: Iterable[Mark], on_fault: Callable[[Mark], None] | None = None
@@ -42,15 +49,18 @@ class Reader:
             except InputError as error:
                 if on_fault is None:
                     raise
-                on_fault(replace(mark, fault=str(error)))
+                on_fault(replace(mark, fault=error.about("A file of the scan")))
         return nodules
 
     def _nodule(self, scan: Scan, mark: Mark) -> Nodule:
         if mark.fault:
             raise InputError(mark.fault)
         given, is_own = scan.voxel_at(mark.point), mark.body is not None
-        verdict = self.finder.examine(scan, mark.point, mark.body)
-        body, doubt = verdict.body, verdict.doubt
+        if mark.candidate is None:
+            verdict = self.finder.examine(scan, mark.point, mark.body)
+        else:
+            verdict = self.finder.examine_candidate(scan, mark.candidate)
+        body, (doubt, notes) = verdict.body, self._standing(mark, verdict.doubt)
         voxel = given if self.keep_slice or body is None else body.centre
         section = body.sections.get(voxel.slice) if body else None
         if self.model.needs_outline and section is None:
@@ -61,8 +71,6 @@ class Reader:
         shown = _Shown.of(self.model, scan, voxel, section, is_own)
         outputs = shown.predict(self.model, {})
         corrected = shown.predict(self.model, mark.assumed) if mark.assumed else outputs
-        measured = measure(body, scan) if body else UNMEASURED
-        notes = [] if body is None or doubt else _notes(body, scan, measured.values["long_axis_mm"])
         if self.model.run and self.model.run.config.data.kind == OUTLINES:
             notes.append(OUTLINES_NOTICE)
         nodule = Nodule(
@@ -72,19 +80,72 @@ class Reader:
             scan.point_of(voxel),
             body=body,
             is_own_outline=is_own,
-            measured=measured,
+            side=side_of(voxel, scan),
             diameter_mm=shown.diameter_mm,
             p_nodule=verdict.p_nodule,
             detector_score=mark.detector_score,
             doubt=doubt,
-            notes=(*notes, *mark.notes, *scan.notes),
+            reader_verdict=mark.verdict,
             scores=scores_of(self.model, outputs, corrected, mark.assumed),
             shown=(shown.image, shown.spacing),
             outputs=outputs,
         )
+        if body is not None:
+            nodule = _measured(nodule, body, scan)
+        nodule = replace(nodule, notes=(*nodule.notes, *notes, *mark.notes, *scan_notes(scan)))
         if not self.model.concepts:
             return nodule
         return replace(nodule, sentence=wording.sentence(facts_of(nodule)))
+
+    def _standing(self, mark: Mark, doubt: str | None) -> tuple[str | None, list[str]]:
+        """Why it is not counted as a nodule; or else the finder's doubt, as a note beside it.
+
+        Dismissing a lesion is far worse than accepting a vessel, so a person's word comes first.
+        """
+        if mark.verdict == "rejected":
+            return wording.REJECTED, []
+        if mark.verdict == "kept" or mark.body is not None:
+            reason = "a reader kept it" if mark.verdict else "you outlined it"
+        elif mark.candidate is None:
+            return doubt, []
+        elif mark.candidate.score < self.threshold:
+            return wording.weak_text(mark.candidate.score, self.threshold), []
+        else:
+            reason = "of its score in the search"
+        note = f"It is listed as a nodule because {reason}, but the finder has a doubt. {doubt}"
+        return None, [note] if doubt else []
+
+
+def scan_notes(scan: Scan) -> list[str]:
+    """The warnings that hold for every nodule of the scan."""
+    apart = float(np.median(np.diff(scan.heights))) if len(scan.origins) > 1 else 0.0
+    thick = (
+        f"The slices are {apart:.3g} mm apart, and screening needs "
+        f"{lung_rads.THICKEST_SLICES_MM:g} mm or less. Small nodules may be missed or look like "
+        "ground glass, and volumes are less exact."
+    )
+    return [*scan.notes, *([thick] if round(apart, 1) > lung_rads.THICKEST_SLICES_MM else [])]
+
+
+def _measured(nodule: Nodule, body: Body, scan: Scan) -> Nodule:
+    if gap := scan.gap_beside(min(body.sections), max(body.sections)):
+        note = (
+            f"It touches a gap of {gap:.3g} mm between the slices, so it is not measured, and its "
+            "largest slice may be missing. Restore the missing slices."
+        )
+        return replace(nodule, diameter_mm=None, notes=(note,))
+    nodule = replace(nodule, measured=measure(body, scan))
+    diameter = nodule.mean_diameter_mm
+    assert diameter is not None
+    made_of = composition_of(body, scan, diameter)
+    notes = [] if nodule.is_doubtful else _notes(body, scan, nodule.measured.values["long_axis_mm"])
+    return replace(
+        nodule,
+        nodule_type=made_of.nodule_type,
+        solid_diameter_mm=made_of.solid_diameter_mm,
+        category=lung_rads.category_of(made_of, diameter),
+        notes=tuple(notes),
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,7 +183,7 @@ class _Shown:
         masks = [self.outline] if model.needs_outline and self.outline is not None else None
         if self.gives_size and self.diameter_mm and SIZE in model.concepts:
             assume = {SIZE: float(np.clip(self.diameter_mm, *model.concepts[SIZE])), **assume}
-        outputs = model.predict([self.image], [self.spacing], masks, assume)
+        outputs = model.predict([self.image], [self.spacing], masks, assume, checked=True)
         return {name: values[0] for name, values in outputs.items()}
 
 

@@ -48,9 +48,9 @@ class TypedPositions:
 
 
 def typed_positions(given: Mapping[str, ArrayLike | None], has_file: bool) -> TypedPositions | None:
-    """`None` where a file gives them instead."""
+    """`None` where a file gives them instead, or the scan is to be searched."""
     typed = [(kind, values) for kind, values in given.items() if values is not None]
-    if len(typed) + has_file != 1:
+    if len(typed) + has_file > 1:
         raise InputError(
             "Give one position, or several of one kind: --at=X,Y,Z in LPS millimetres, --ras or "
             "--voxel. Or give a file of points or outlines as --nodules."

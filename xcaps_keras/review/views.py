@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
+from PIL import Image
 
 from xcaps_keras.core.report.images import image_uri, windowed
 from xcaps_keras.ct.nodule import Nodule
@@ -76,9 +77,14 @@ def nodule_views(scan: Scan, nodule: Nodule) -> list[View]:
 
 def thumbnail(scan: Scan, nodule: Nodule) -> View:
     """The axial close-up alone, small and in the lung window, for a table of nodules."""
-    centre, width_mm = nodule.centre, _width_mm(scan, nodule)
-    axial = three_planes(scan, centre, width_mm, _THUMBNAIL_PIXELS)[0]
-    return _close_up("Axial", scan, nodule, axial, _LUNG_ONLY)
+    axial = three_planes(scan, nodule.centre, _width_mm(scan, nodule), _THUMBNAIL_PIXELS)[0]
+    return _close_up("Axial", scan, nodule, axial, _LUNG_ONLY, "jpeg")
+
+
+def thumbnail_image(scan: Scan, nodule: Nodule) -> Image.Image:
+    """The same with no outline, for a list of scans."""
+    axial = three_planes(scan, nodule.centre, _width_mm(scan, nodule), _PIXELS)[0]
+    return windowed(densities(scan, axial), WINDOWS_HU["lung"])
 
 
 def patch_view(title: str, patch: "Patch", width_mm: float) -> View:
@@ -108,11 +114,13 @@ def _close_up(
     nodule: Nodule,
     plane: Plane,
     windows: Mapping[str, tuple[int, int]] = WINDOWS_HU,
+    file_format: Literal["png", "jpeg"] = "png",
 ) -> View:
     outline = "" if nodule.body is None else border_path(inside(scan, plane, nodule.body))
     ring = None if outline else (plane.pixels / 2, plane.pixels / 2, plane.pixels / 6)
     cut = densities(scan, plane)
-    view = View(title, _images(cut, windows), plane.pixels, plane.width_mm, _letters(plane))
+    images = _images(cut, windows, file_format)
+    view = View(title, images, plane.pixels, plane.width_mm, _letters(plane))
     return replace(view, outline=outline, ring=ring, is_partial=bool(np.isnan(cut).any()))
 
 

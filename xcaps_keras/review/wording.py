@@ -21,7 +21,9 @@ from xcaps_keras.core.schema import (
 from xcaps_keras.nodules.model.curves import Curves, directions_of
 
 MASS_ABOVE_MM = 30.0  # of long axis
+REJECTED = "A reader rejected this mark: it is no nodule."
 OUTCOME = "p_outcome"
+_WEAK = "This is a weaker candidate"
 OUTCOME_LEVELS = (0, 1)
 # LIDC-IDRI's scales, from 1 to 5.
 MALIGNANCY_WORDS = (
@@ -72,6 +74,10 @@ def words_for(concept: str, score: float, scale: Scale) -> str:
 
 def malignancy_words(score: float) -> str:
     return MALIGNANCY_WORDS[_level(score) - 1]
+
+
+def counted(count: int, thing: str) -> str:
+    return f"{count:,} {thing}{'' if count == 1 else 's'}"
 
 
 def length_text(mm: float) -> str:
@@ -143,7 +149,13 @@ def sentence(content: Content) -> str:
 
 
 def doubt(content: Content) -> str:
-    return f"{content['warnings'][0]} Check the position."
+    """A reader's verdict, and a search's own mark, need no advice about the position."""
+    is_users = not content.get("reader_verdict") and not content["warnings"][0].startswith(_WEAK)
+    return content["warnings"][0] + (" Check the position." if is_users else "")
+
+
+def weak_text(score: float, threshold: float) -> str:
+    return f"{_WEAK}: the search gave it {score:.2f}, and lists nodules from {threshold:.2f}."
 
 
 def measured(content: Content) -> str:

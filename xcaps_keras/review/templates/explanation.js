@@ -4,6 +4,7 @@
 (() => {
   const OUTCOME = "p_outcome";
   const PATH_STEPS = 128;
+  const SLIDES_FROM_PIXELS = 8;
 
   const sum = (values) => values.reduce((total, value) => total + value, 0);
   const dot = (a, b) => sum(a.map((value, at) => value * b[at]));
@@ -51,6 +52,25 @@
   const effectText = (name, effect) => (name === OUTCOME ? signed(100 * effect, 1) : signed(effect, 2));
   const valueText = ({ name, value }) => (name === OUTCOME ? percent(value) : value.toFixed(1));
 
+  // A browser moves a slider as soon as a finger lands on it, even to scroll the page. So a touch
+  // counts only once it has moved sideways.
+  function onSlide(slider, slid) {
+    let touch = null;
+    let value = slider.value;
+    const listen = (kind, handle) => slider.addEventListener(kind, handle, { passive: true });
+    listen("pointerdown", ({ pointerType, screenX, screenY }) => {
+      touch = pointerType === "touch" ? { screenX, screenY, isSliding: false } : null;
+      value = slider.value;
+    });
+    listen("pointermove", ({ screenX, screenY }) => {
+      if (!touch) return;
+      const [across, down] = [screenX - touch.screenX, screenY - touch.screenY].map(Math.abs);
+      touch.isSliding ||= across > Math.max(SLIDES_FROM_PIXELS, down);
+    });
+    for (const kind of ["touchend", "touchcancel"]) listen(kind, () => (touch = null));
+    listen("input", () => (touch && !touch.isSliding ? (slider.value = value) : slid()));
+  }
+
   class Nodule {
     constructor(article, data) {
       this.article = article;
@@ -59,13 +79,14 @@
         ...concept,
         own: readingOf(concept.own),
         assumed: concept.assumed && readingOf(concept.assumed),
+        written: concept.assumed && readingOf(concept.assumed),
         steps: concept.steps.map(readingOf),
         card: article.querySelector(`.concept[data-of="${at}"]`),
       }));
       this.unchanged = score(data.answers, this.concepts.map((concept) => concept.own));
       for (const concept of this.concepts) {
         const slider = (concept.slider = concept.card.querySelector("input"));
-        slider.addEventListener("input", () => {
+        onSlide(slider, () => {
           concept.assumed = concept.steps[Math.round((slider.value - slider.min) / slider.step)];
           this.updateAround(slider);
         });
@@ -75,10 +96,12 @@
         });
       }
       this.resetButton = article.querySelector(".reset");
-      this.resetButton.addEventListener("click", () => this.reset(this.concepts, this.concepts[0].card));
+      this.resetButton.addEventListener("click", () => {
+        if (this.assumed.length) this.reset(this.concepts, this.concepts[0].card);
+      });
       // The figures stay as the command wrote them until the reader changes something.
       this.drawCurves(score(data.answers, this.readings));
-      article.querySelector('[data-show="flags"]').textContent = this.flags;
+      for (const flags of article.querySelectorAll('[data-show="flags"]')) flags.textContent = this.flags;
     }
 
     get readings() {
@@ -92,6 +115,19 @@
     get flags() {
       const flag = ({ argument, assumed }) => `--assume ${argument}=${Number(assumed.score.toPrecision(6))}`;
       return this.assumed.map(flag).join(" ");
+    }
+
+    get values() {
+      return Object.fromEntries(this.assumed.map(({ name, assumed }) => [name, assumed.score]));
+    }
+
+    restore(values) {
+      for (const concept of this.concepts) {
+        const readings = [concept.written, ...concept.steps];
+        concept.assumed = readings.find((each) => each && each.score === values[concept.name]) ?? null;
+        concept.slider.value = (concept.assumed ?? concept.own).score;
+      }
+      this.update();
     }
 
     reset(concepts, still) {
@@ -124,8 +160,9 @@
         element.toggleAttribute("data-assumed", Boolean(this.concepts[element.dataset.of].assumed));
       }
       this.article.classList.toggle("changed", this.assumed.length > 0);
-      this.resetButton.disabled = this.assumed.length === 0;
+      this.resetButton.ariaDisabled = this.assumed.length === 0; // `disabled` would drop the focus
       this.drawCurves(scored);
+      this.article.dispatchEvent(new Event("rescored"));
     }
 
     texts(scored) {
@@ -237,6 +274,6 @@
   }
 
   for (const data of document.querySelectorAll('.nodule > script[type="application/json"]')) {
-    new Nodule(data.parentElement, JSON.parse(data.textContent));
+    data.parentElement.sliders = new Nodule(data.parentElement, JSON.parse(data.textContent));
   }
 })();
