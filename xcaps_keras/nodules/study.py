@@ -6,14 +6,12 @@ from pathlib import Path
 from typing import Any
 
 import keras
-import numpy as np
-import pandas as pd
 
 from xcaps_keras.core.config import resolve_settings
 from xcaps_keras.core.errors import InputError
 from xcaps_keras.core.files import PathLike
 from xcaps_keras.core.runs import Split
-from xcaps_keras.core.schema import CALCIFICATION, MALIGNANCY, OUTLINES_NOTICE, SPLIT
+from xcaps_keras.core.schema import CALCIFICATION, OUTLINES_NOTICE, SPLIT
 from xcaps_keras.core.splits import make_splits
 from xcaps_keras.ct.table import NoduleTable
 from xcaps_keras.nodules.data.samples import NoduleSamples
@@ -46,7 +44,7 @@ class NoduleStudy:
         nodules = self.table.nodules
         return make_splits(
             nodules["patient"],
-            nodule_strata(nodules),
+            self.table.strata,
             self.settings,
             given=nodules.get(SPLIT),
             keys=self.table.pixel_keys,
@@ -58,11 +56,6 @@ class NoduleStudy:
 
     def export(self, network: keras.Model, calibration: dict[str, Any], folder: Path) -> None:
         NoduleModel(self.settings, [network], [calibration]).export(folder)
-
-
-def nodule_strata(nodules: pd.DataFrame) -> pd.Series:
-    """Benign, undecided or malignant, in the cohort or outside it."""
-    return np.sign(nodules[MALIGNANCY] - 3) + 3 * nodules["cohort"]
 
 
 def _fitted_to_table(
