@@ -15,6 +15,7 @@ from sklearn.metrics import roc_auc_score
 
 from data_prep.lidc.database import annotated_scans
 from tests.api.stand_ins import HOSTILE, Oracle, SpotFinder, write_run, write_spots
+from tests.browser import chromium
 from tests.nodule_data import small_table
 from xcaps_keras import InputError, evaluate
 from xcaps_keras.core.report.plan import plan_evaluation
@@ -253,6 +254,26 @@ def test_nodules_are_pooled_over_the_folds_and_scored_on_the_cohort(real_data, t
     assert set(read_predictions(run / "evaluation-fold-3")["fold"]) == {"3"}
     with pytest.raises(InputError, match="one at a time"):
         evaluate([run, make_run()])
+
+
+# Whatever reaches past the page, or is cut off inside a box that scrolls.
+TOO_WIDE = """[...document.querySelectorAll("html, .scroll, section")]
+    .filter(each => each.scrollWidth > each.clientWidth + 1)
+    .map(each => each.innerText.slice(0, 80))"""
+
+
+def test_a_report_fits_a_phone_a_tablet_and_a4(real_data, make_run, tmp_path):
+    nodules, _ = nodule_run(tmp_path / "nodules", small_table(real_data, tmp_path / "data", 12))
+    with chromium() as browser:
+        evaluate(nodules, out=tmp_path / "one")
+        evaluate([make_run("a"), make_run("b")], out=tmp_path / "two")
+        for width, media in ((390, "screen"), (820, "screen"), (642, "print")):
+            browser.send("Emulation.setEmulatedMedia", media=media)
+            for folder in ("one", "two"):
+                browser.open(tmp_path / folder / "report.html", width)
+                browser.evaluate("document.querySelectorAll('details').forEach(x => x.open = true)")
+                assert browser.evaluate("document.querySelectorAll('td').length") > 100
+                assert browser.evaluate(TOO_WIDE) == [], (folder, width)
 
 
 def test_one_reader_with_own_attributes_and_no_masks(real_data, tmp_path):

@@ -13,7 +13,6 @@ from xcaps_keras.core.splits import make_splits
 from xcaps_keras.ct.table import read_nodule_table
 from xcaps_keras.nodules.data.pipeline import cut_patches, load_samples
 from xcaps_keras.nodules.data.samples import NoduleSamples, stack_slices
-from xcaps_keras.nodules.study import nodule_strata
 
 TUNED = resolve_settings("nodules", "xcaps", "tuned", {})
 PAPER = resolve_settings("nodules", "xcaps", "paper", {})
@@ -63,8 +62,9 @@ def test_image_and_mask_move_together_by_each_samples_own_seed(real_data, tmp_pa
 
 
 def test_the_shared_folds_are_stratified_and_share_no_patient(real_data):
-    nodules = read_nodule_table(real_data / "lidc-nodules").nodules
-    splits = make_splits(nodules["patient"], nodule_strata(nodules), TUNED)
+    table = read_nodule_table(real_data / "lidc-nodules")
+    nodules = table.nodules
+    splits = make_splits(nodules["patient"], table.strata, TUNED)
     assert sorted(i for split in splits.values() for i in split.test) == sorted(nodules.index)
     for split in splits.values():
         patients = [set(nodules.loc[ids, "patient"]) for ids in split.model_dump().values()]

@@ -34,3 +34,7 @@ def test_each_patch_keeps_its_row_and_says_what_is_wrong(real_data, tmp_path):
     assert "mm from the patch's" in rows.at["off centre", "warning"]
     assert "window" in rows.at["windowed", "warning"]
     assert "--spacing" in rows.at["blank header", "warning"]
+
+    with pytest.raises(InputError, match="Hounsfield"):
+        predict(tmp_path / "patches" / "windowed.nrrd", out=tmp_path / "none.csv")
+    assert list(pd.read_csv(tmp_path / "none.csv", index_col="nodule")) == list(rows)

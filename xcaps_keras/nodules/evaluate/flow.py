@@ -1,5 +1,6 @@
 """`xcaps evaluate` for a nodule run: against readers' ratings, proven outcomes, or both."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -17,6 +18,8 @@ from xcaps_keras.nodules.evaluate.scoring import score_ratings
 from xcaps_keras.nodules.outcomes.fitting import learned_outcomes
 from xcaps_keras.nodules.settings import NoduleSettings
 from xcaps_keras.nodules.train.transfer import initial_fold, open_initial_run
+
+logger = logging.getLogger(__name__)
 
 
 def evaluate_nodules(
@@ -62,7 +65,12 @@ def _earlier(run: Run, settings: NoduleSettings) -> Earlier | None:
             return Earlier(source, dict.fromkeys(folds, source.finished_folds()[0]))
         return Earlier(source, {fold: initial_fold(source, run.splits[fold]) for fold in folds})
     except InputError:
-        return None  # a trained run doesn't need it any more
+        logger.warning(
+            "%s began with the weights of %s, which can't be opened from here. The figures are "
+            "too good if that run learned from these patients.",
+            *(run.name, settings.initial_run),
+        )
+        return None
 
 
 def _is_against_outcomes(plan: Plan[Any]) -> bool:

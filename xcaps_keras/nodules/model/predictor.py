@@ -162,7 +162,10 @@ class NoduleModel:
             frames.append(self.tabulate([ids[row] for row in patches], outputs))
             for name in outputs if keep is None else keep:
                 kept[name].append(outputs[name])
-        frame = pd.concat(frames, ignore_index=True) if frames else pd.DataFrame({"nodule": []})
+        if not frames:  # a table without rows still has its columns
+            air = np.full((1, 3, 3), AIR_HU)
+            frames = [self.tabulate([""], self.predict([*air], (1, 1), [*-air], checked=True))[:0]]
+        frame = pd.concat(frames, ignore_index=True)
         joined = {name: np.concatenate(arrays) for name, arrays in kept.items()}
         return NodulePredictions(frame, joined, causes)
 
