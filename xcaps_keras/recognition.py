@@ -33,7 +33,7 @@ def recognise(given: PathLike, *, labelled: bool = True) -> Source:
         return Source(Kind.OUTLINES, Path(OUTLINES), Path(OUTLINES))
     path = Path(os.path.normpath(Path(given).expanduser().absolute()))
     if not path.exists():
-        raise InputError(f"{given} does not exist. Check the path.")
+        raise InputError("does not exist. Check the path.", file=given)
     if path.is_dir():
         return _recognise_folder(path, labelled)
     is_table = table_suffix(path.name) is not None
@@ -102,8 +102,9 @@ def _kind_of_table(file: Path) -> Kind:
         return Kind.RSNA
     columns = ", ".join(read_table(file, []))[:200]
     raise InputError(
-        f"{file} has the columns {columns}. A table needs `nodule` and `image` (nodules), "
-        "`seriesuid` (candidates), `image` or `Path` (radiographs), or `patientId` (RSNA)."
+        f"has the columns {columns}. A table needs `nodule` and `image` (nodules), "
+        "`seriesuid` (candidates), `image` or `Path` (radiographs), or `patientId` (RSNA).",
+        file=file,
     )
 
 
@@ -120,7 +121,9 @@ def _kind_of_files(path: Path, files: list[Path]) -> Kind:
         return Kind.VOLUMES
     if images or any(map(is_image, others)):
         return Kind.IMAGES
-    raise InputError(f"{path} holds no data that can be read. {archive_advice(files) or _EXPECTED}")
+    raise InputError(
+        f"holds no data that can be read. {archive_advice(files) or _EXPECTED}", file=path
+    )
 
 
 def _is_ct(file: Path) -> bool:

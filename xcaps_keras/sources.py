@@ -64,7 +64,9 @@ def _read_nodules(path: PathLike, attributes: Mapping[str, Scale], labelled: boo
     if source.kind is Kind.VOLUMES and not labelled:
         files = volume_files(source.path)
         if scan := next(filter(is_whole_scan, files), None):
-            raise InputError(f"{scan} is a whole scan, not a nodule's patch. {_GIVE_POSITIONS}.")
+            raise InputError(
+                f"is a whole scan, not a nodule's patch. {_GIVE_POSITIONS}.", file=scan
+            )
         return table_of_patches(source.path, files)
 
     if source.kind.task == "radiographs":
@@ -73,7 +75,7 @@ def _read_nodules(path: PathLike, attributes: Mapping[str, Scale], labelled: boo
         fix = f"but no readers' scores. List the nodules' scores or outcomes in a {READINGS_FILE}"
     else:
         fix = f"not nodules' patches. {_GIVE_POSITIONS}"
-    raise InputError(f"{path} holds {source.kind.value}, {fix}.")
+    raise InputError(f"holds {source.kind.value}, {fix}.", file=path)
 
 
 def open_radiographs(
@@ -86,13 +88,15 @@ def open_radiographs(
     source = recognise(path, labelled=labelled or every_row)
     if source.kind.task == "nodules":
         raise InputError(
-            f"{path} holds {source.kind.value}, not radiographs. Use a nodule model, such as "
-            "xcaps, or give radiographs."
+            f"holds {source.kind.value}, not radiographs. Use a nodule model, such as "
+            "xcaps, or give radiographs.",
+            file=path,
         )
     if source.kind is Kind.IMAGES and labelled and not every_row:
         raise InputError(
-            f"{path} holds radiographs but no labels. Give a UTF-8 CSV with an `image` column and "
-            "a column of 1 and 0 per finding, or a public data set's folder with its tables."
+            "holds radiographs but no labels. Give a UTF-8 CSV with an `image` column and "
+            "a column of 1 and 0 per finding, or a public data set's folder with its tables.",
+            file=path,
         )
     table = _read_radiographs(source, labelled)
     if every_row:

@@ -67,7 +67,7 @@ def read_config_file(path: PathLike) -> dict[str, Any]:
             # YAML reads JSON too, once tabs no longer indent it.
             content = _read_yaml(file.read_text(encoding="utf-8-sig").expandtabs(2))
     except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
-        raise InputError(f"{file} can't be read: {error}. Give YAML, JSON or TOML.") from error
+        raise InputError(f"can't be read: {error}. Give YAML, JSON or TOML.", file=file) from error
     defaults = {}
     if isinstance(content, dict):
         if content.get("task") in list(TASKS) and "format_version" in content:
@@ -76,7 +76,7 @@ def read_config_file(path: PathLike) -> dict[str, Any]:
             content = upgraded(content, file.parent)
         content = content.get("settings", content)
     if not isinstance(content, dict | None):
-        raise InputError(f"{file} holds no settings. Write one `key: value` a line.")
+        raise InputError("holds no settings. Write one `key: value` a line.", file=file)
     return defaults | {str(key): value for key, value in (content or {}).items()}
 
 

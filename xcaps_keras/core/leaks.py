@@ -34,7 +34,7 @@ def joined_by_copies(patients: pd.Series, keys: pd.Series) -> pd.Series:
     firsts = numbers.groupby(keys[keys != ""]).transform("first").fillna(numbers)
     links = coo_array((np.ones(len(codes)), (codes, firsts.astype(int))), (len(names),) * 2)
     groups = connected_components(links, directed=False)[1][codes]
-    return patients.groupby(groups).transform("min")
+    return pd.Series(names[numbers.groupby(groups).transform("min")], patients.index)
 
 
 def refuse_leaks(

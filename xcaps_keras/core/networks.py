@@ -19,7 +19,8 @@ def load_networks(run: Run, folds: Sequence[int]) -> list[keras.Model]:
             networks.append(keras.saving.load_model(file, compile=False, safe_mode=True))
         except (OSError, ValueError, TypeError, KeyError, zipfile.BadZipFile) as error:
             raise InputError(
-                f"{file} is missing, damaged or not a model of this package. Restore it from a "
-                "copy, or train that fold again."
+                "is missing, damaged or not a model of this package. Restore it from a "
+                "copy, or train that fold again.",
+                file=file,
             ) from error
     return networks

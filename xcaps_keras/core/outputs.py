@@ -254,12 +254,14 @@ def _check_place(folder: Path, name: str) -> None:
     path = folder / name
     parent = next(parent for parent in path.absolute().parents if parent.exists())
     if not parent.is_dir():
-        raise InputError(f"{parent} is a file, where a folder is needed. Choose another --out.")
+        raise InputError("is a file, where a folder is needed. Choose another --out.", file=parent)
     if not os.access(parent, os.W_OK):
-        raise InputError(f"{parent} may not be written to. Choose another --out.")
+        raise InputError("may not be written to. Choose another --out.", file=parent)
     if path.exists() and not (path.is_dir() if name.endswith("/") else path.is_file()):
         needed = "folder" if name.endswith("/") else "file"
-        raise InputError(f"{path} is in the way of a {needed} of that name. Choose another --out.")
+        raise InputError(
+            f"is in the way of a {needed} of that name. Choose another --out.", file=path
+        )
 
 
 def _stamp(path: Path) -> tuple[int, int] | None:

@@ -65,13 +65,14 @@ class Run:
             folder = shipped.get(folder, folder)
         if not (folder / CONFIG_FILE).is_file():
             cause = f"has no {CONFIG_FILE}" if folder.exists() else "does not exist"
-            raise InputError(f"{folder} {cause}. Give the run folder that `xcaps train` wrote.")
+            raise InputError(f"{cause}. Give the run folder that `xcaps train` wrote.", file=folder)
         stored = _read_json(folder / CONFIG_FILE)
         version = stored.get("format_version")
         if isinstance(version, int) and version > FORMAT_VERSION:
             raise InputError(
-                f"{folder} has format version {version}, and this release reads up to "
-                f"{FORMAT_VERSION}. Upgrade xcaps-keras."
+                f"has format version {version}, and this release reads up to "
+                f"{FORMAT_VERSION}. Upgrade xcaps-keras.",
+                file=folder,
             )
         try:
             return cls(folder, RunConfig.model_validate(upgraded(stored, folder)))
@@ -120,7 +121,8 @@ class Run:
         folds = [fold for fold in range(FOLDS) if self.is_finished(fold)]
         if not folds:
             raise InputError(
-                f"{self.path} has no finished fold. Repeat its `xcaps train` command with --resume."
+                "has no finished fold. Repeat its `xcaps train` command with --resume.",
+                file=self.path,
             )
         return folds
 

@@ -62,7 +62,7 @@ def check_table_size(path: Path, *, is_prose: bool = False) -> None:
     """The lines of a table with prose in its cells say nothing about its rows."""
     if not path.is_file():
         cause = "is a folder" if path.is_dir() else "does not exist"
-        raise InputError(f"{path} {cause}. Give the path of a CSV file.")
+        raise InputError(f"{cause}. Give the path of a CSV file.", file=path)
     limit = limits.MAX_PROSE_TABLE_BYTES if is_prose else limits.MAX_TABLE_BYTES
     _check_bytes(path, path.stat().st_size, limit)
     if is_workbook(path):
@@ -79,15 +79,17 @@ def check_table_size(path: Path, *, is_prose: bool = False) -> None:
 def _check_bytes(path: Path, size: int, limit: int) -> None:
     if size > limit:
         raise InputError(
-            f"{path} is larger than the limit of {limit // 2**20} MiB for such a table, unpacked. "
-            "Split it, or save only the columns that are needed as CSV."
+            f"is larger than the limit of {limit // 2**20} MiB for such a table, unpacked. "
+            "Split it, or save only the columns that are needed as CSV.",
+            file=path,
         )
 
 
 def _check_rows(path: Path, lines: int) -> None:
     if lines - 1 > limits.MAX_TABLE_ROWS:
         raise InputError(
-            f"{path} has {lines - 1:,} rows, and the limit is {limits.MAX_TABLE_ROWS:,}. Split it."
+            f"has {lines - 1:,} rows, and the limit is {limits.MAX_TABLE_ROWS:,}. Split it.",
+            file=path,
         )
 
 
@@ -100,7 +102,7 @@ def _unpacking(path: Path) -> Iterator[None]:
     try:
         yield
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise InputError(f"{path} is cut short, or is no gzip file. Fetch it again.") from error
+        raise InputError("is cut short, or is no gzip file. Fetch it again.", file=path) from error
 
 
 @lru_cache(16)  # recognition asks for the same header again and again
@@ -123,8 +125,9 @@ def _visible_sheets(path: Path) -> Iterator[list[Any]]:
             raise
         except Exception as error:  # openpyxl passes on whatever its zip and XML parsers raise
             raise InputError(
-                f"{path} can't be opened as a workbook: it is damaged, or has a password. Save it "
-                'again, or as "CSV UTF-8".'
+                "can't be opened as a workbook: it is damaged, or has a password. Save it "
+                'again, or as "CSV UTF-8".',
+                file=path,
             ) from error
 
 

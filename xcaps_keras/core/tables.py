@@ -86,23 +86,24 @@ def read_table(
         if missing := header.lacks(required):
             found = ", ".join(filter(None, header.names))[:200] or "nothing"
             raise InputError(
-                f"{path} has no column {', '.join(missing)}: its header holds {found}. "
-                f"The table needs a header row with {', '.join(required)}."
+                f"has no column {', '.join(missing)}: its header holds {found}. "
+                f"The table needs a header row with {', '.join(required)}.",
+                file=path,
             )
         if not others:
             kept = [name if column_key(name) in spelling else "" for name in header.names]
             header = replace(header, names=kept)
         rows = _rows(path, header, unnamed=others)
     except UnicodeDecodeError as error:
-        raise InputError(f'{path} is not UTF-8 text. Save it as "CSV UTF-8".') from error
+        raise InputError('is not UTF-8 text. Save it as "CSV UTF-8".', file=path) from error
     if not rows:
         sound_rows(pd.DataFrame(), path)
         cause = "has a header but no rows" if header.names else "is empty"
-        raise InputError(f"{path} {cause}. Add the rows, or give another table.")
+        raise InputError(f"{cause}. Add the rows, or give another table.", file=path)
 
     names = [spelling.get(column_key(name), name) for name in header.names]
     if twice := [name for name, count in Counter(names).items() if name and count > 1]:
-        raise InputError(f"{path} has the column {twice[0]} twice. Remove or rename one.")
+        raise InputError(f"has the column {twice[0]} twice. Remove or rename one.", file=path)
     frame = pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="line"), names, dtype=str)
     frame = frame[[name for name in names if name]]
     frame.attrs |= {"separator": header.separator, "file": str(path)}

@@ -291,8 +291,9 @@ def _check_version(rows: pd.DataFrame, file: Path) -> None:
         version = numbers(rows, "format_version", file).max()
         if version > FORMAT_VERSION:
             raise InputError(
-                f"{file} has format version {version:g}, and this release reads up to "
-                f"{FORMAT_VERSION}. Upgrade xcaps-keras."
+                f"has format version {version:g}, and this release reads up to "
+                f"{FORMAT_VERSION}. Upgrade xcaps-keras.",
+                file=file,
             )
 
 
@@ -340,7 +341,7 @@ def _scores(rows: pd.DataFrame, column: str, scale: Scale, file: Path) -> pd.Ser
 
 def _digest(image: Path) -> str:
     if not image.is_file():
-        raise InputError(f"{image} does not exist. Correct its path in the nodule table.")
+        raise InputError("does not exist. Correct its path in the nodule table.", file=image)
     header_only = volume_suffix(image) in (".mhd", ".nhdr")
     pixels = read_volume(image)[0].tobytes() if header_only else b""
     return hashlib.sha256(image.read_bytes() + pixels).hexdigest()

@@ -76,6 +76,7 @@ class Checkpoint:
 
     def _unusable(self, cause: str) -> InputError:
         return InputError(
-            f"{self.path} can't be resumed: {cause}. Restore it from a copy, or delete it to "
-            "train this fold from the start."
+            f"can't be resumed: {cause}. Restore it from a copy, or delete it to "
+            "train this fold from the start.",
+            file=self.path,
         )

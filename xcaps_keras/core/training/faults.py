@@ -25,7 +25,8 @@ def fold_lock(folder: Path) -> Iterator[None]:
         lock = FileLock(folder / LOCK_FILE, blocking=False).acquire()
     except Timeout:
         raise InputError(
-            f"{folder} is being trained by another process. Wait for it, or choose another --fold."
+            "is being trained by another process. Wait for it, or choose another --fold.",
+            file=folder,
         ) from None
     with lock:
         for killed_write in list(folder.rglob(".partial-*")):

@@ -82,11 +82,13 @@ def train_fold(
 
 def refuse_used_fold(folder: Path) -> None:
     if (folder / SUMMARY_FILE).exists():
-        raise InputError(f"{folder} is already trained. Choose another --out, or delete that fold.")
+        raise InputError(
+            "is already trained. Choose another --out, or delete that fold.", file=folder
+        )
     if (folder / CHECKPOINT_FILE).exists():
         raise InputError(
-            f"{folder} holds an unfinished training. Add --resume to go on with it, or choose "
-            "another --out."
+            "holds an unfinished training. Add --resume to go on with it, or choose another --out.",
+            file=folder,
         )
 
 

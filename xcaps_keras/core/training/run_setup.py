@@ -28,7 +28,7 @@ def package_versions() -> dict[str, str]:
 def set_up_run(folder: Path, config: RunConfig, make_splits: Callable[[], dict[int, Split]]) -> Run:
     """Create the run, or join one with the same data and settings. Processes may race here."""
     if folder.exists() and not _may_hold_run(folder):
-        raise InputError(f"{folder} exists and is no run. Give --out a new or empty folder.")
+        raise InputError("exists and is no run. Give --out a new or empty folder.", file=folder)
     splits = make_splits()  # first: it refuses a leak, also where a begun run is joined
     with FileLock(folder / LOCK_FILE):
         if (folder / CONFIG_FILE).exists():
@@ -40,8 +40,9 @@ def set_up_run(folder: Path, config: RunConfig, make_splits: Callable[[], dict[i
                 return run
             if _has_begun(run):
                 raise InputError(
-                    f"{folder} already holds a run, with {'; '.join(differences)}. Repeat that "
-                    "run's command to go on with it, or choose another --out to train anew."
+                    f"already holds a run, with {'; '.join(differences)}. Repeat that "
+                    "run's command to go on with it, or choose another --out to train anew.",
+                    file=folder,
                 )
         write_json(folder / SPLITS_FILE, {fold: dict(split) for fold, split in splits.items()})
         write_json(folder / CONFIG_FILE, config.model_dump(mode="json"))
