@@ -39,7 +39,7 @@ FOLDERS = {
     "ct": ["formats"],
     "finder": ["train"],
     "nodules": ["data", "model", "outcomes", "train", "evaluate"],
-    "radiographs": ["data", "model", "train", "explain", "evaluate"],
+    "radiographs": ["data", "model", "explain", "evaluate", "train"],
 }
 FRAMEWORKS = {"tensorflow", "keras"}
 

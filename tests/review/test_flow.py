@@ -188,6 +188,12 @@ def test_bad_input_is_refused_before_any_work(crop, model, monkeypatch, tmp_path
     assert not (tmp_path / "out").exists()
 
 
+def test_a_radiograph_is_told_that_it_takes_no_option_of_ct(real_data, tmp_path):
+    film = next((real_data / "rsna-448").rglob("*.jpg"))
+    with pytest.raises(InputError, match="radiographs, which takes no --dicom"):
+        explain(film, dicom=True, out=tmp_path)
+
+
 def test_the_manuals_commands_run(crop, tmp_path):
     (tmp_path / "points.mrk.json").write_text(nodule_marks.markups({"a": POINT}))
     ran = run_page("docs/explaining.md", tmp_path, {"scan.nii.gz": crop})

@@ -145,8 +145,10 @@ def test_marks_come_from_a_table_and_dicom_is_written(folder, finder, tmp_path):
     assert rows["DoeJim"]["nodules"] == 0 and "not DICOM" in rows["DoeJim"]["warning"]
     assert [file.parent.name for file in tmp_path.glob("out/*/*/seg.dcm")] == [rows[UID]["name"]]
     assert "Doe" not in (tmp_path / "out/index.html").read_text("utf-8")
-    with pytest.raises(InputError, match="`seriesuid` column"):
-        explain(folder, nodules=marks[["x", "y", "z"]], out=tmp_path / "out")
+    # Marks that name no scan are those of the folder's one DICOM series.
+    assert len(explain(folder, nodules=marks[["x", "y", "z"]][:1])["nodules"]) == 1
+    with pytest.raises(InputError, match="such as 2/8"):
+        explain(folder, out=tmp_path / "out", part="0/2")
 
 
 def test_a_folder_with_one_scan_is_that_scan_and_namesakes_get_their_paths(finder, tmp_path):

@@ -65,8 +65,8 @@ def explain(
         options |= given(series=series, keep_slice=keep_slice, dicom=dicom)
         options |= given(corrections=expanded(corrections), finder=expanded(finder))
         options |= given(min_score=min_score, spacing=spacing, part=part, workers=workers)
-        # Each of these says that this is CT, and saves a look through the scan's files.
-        opened = Run.open(expanded(run) if run is not None or options else _shipped_for(image))
+        is_marked = options.keys() & {"at", "ras", "voxel", "nodules"}  # so it is CT
+        opened = Run.open(expanded(run) if run is not None or is_marked else _shipped_for(image))
         refuse_unknown(options, opened.task.explain, opened)
         options |= given(overwrite=overwrite)
         if opened.task is NODULES:

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Mapping
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -58,24 +59,36 @@ def explain_scan(
         *(run, typed, nodules, mask, assume or {}, saved, finder, min_score),
         *(keep_slice, dicom, overwrite),
     )
-    if isinstance(image, Path) and image.is_dir() and typed is None and series is None:
-        listed = list_scans(image, spacing, without=out)
-        if listed.has_several() or part:
+    read = partial(read_scan, image, series, spacing)
+    is_folder = isinstance(image, Path) and image.is_dir() and series is None
+    if is_folder and (job.searches or (nodules and _names_scans(nodules))):
+        listed = list_scans(Path(image), spacing, without=out)
+        first_two = listed.first_two()
+        if len(first_two) > 1 or (part and first_two):
             from xcaps_keras.review.worklist import explain_folder  # slow to import
 
             return explain_folder(job, listed, out, part, workers)
-        image = listed.only_file() or image
+        read = partial(first_two[0].read) if first_two else read
     elif part:
-        raise InputError("--part shares out a folder of scans, and this is one. Leave it out.")
+        raise InputError("--part is for a folder of scans, and this is one scan. Leave it out.")
 
     with nullcontext() if out is None else job.replacing(out) as stage:
-        scan = read_scan(image, series, spacing)
+        scan = read()
         name = f"scan-{digest_of(scan)}"
         found, reader = job.explain(scan, name, stage)
     _log_warnings(found, job.is_one)
     if job.is_one:
         return content_of(found.nodules[0], reader.model)
     return {"scan": name, **_content(found, reader)}
+
+
+def _names_scans(nodules: Path) -> bool:
+    """Any other file of marks is one scan's."""
+    from xcaps_keras.core.table_files import table_suffix  # slow to import
+    from xcaps_keras.core.tables import has_columns
+
+    is_table = nodules.is_file() and table_suffix(nodules.name) is not None
+    return is_table and has_columns(nodules, ["seriesuid"])
 
 
 def _log_warnings(found: Survey, is_one: bool) -> None:

@@ -56,15 +56,10 @@ class ScanList:
     scans: list[ListedScan]
     passed_over: Counter[str]  # by what they are
 
-    def has_several(self) -> bool:
-        return len(self.scans) > 1 and len(self._first_two()) > 1
-
-    def only_file(self) -> Path | None:
-        """Where the folder's one scan is a volume file."""
-        return next((scan.path for scan in self._first_two() if scan.path.is_file()), None)
-
-    def _first_two(self) -> list[ListedScan]:
-        return list(islice((scan for scan in self.scans if not scan.is_mask()), 2))
+    def first_two(self) -> list[ListedScan]:
+        """Enough to tell one scan from several. Only reading a volume shows it to be a mask."""
+        scans = (scan for scan in self.scans if len(self.scans) == 1 or not scan.is_mask())
+        return list(islice(scans, 2))
 
 
 def list_scans(root: Path, spacing: StatedSpacing = None, without: Path | None = None) -> ScanList:

@@ -18,8 +18,7 @@ from xcaps_keras.core.files import write_json
 from xcaps_keras.core.litert import fingerprint
 from xcaps_keras.core.outputs import replacing
 from xcaps_keras.core.report.pages import render_page
-from xcaps_keras.core.table_files import table_suffix
-from xcaps_keras.core.tables import has_columns, read_table, write_table
+from xcaps_keras.core.tables import read_table, write_table
 from xcaps_keras.ct.checks import LabelImageError
 from xcaps_keras.ct.formats.table import row_of, usual_columns
 from xcaps_keras.ct.scans import Scan
@@ -170,11 +169,6 @@ def _marks_by_scan(table: Path | None, listed: ScanList) -> tuple[dict[str, str]
     """A digest of each scan's rows, by its name, and an entry for each scan that is not there."""
     if table is None:
         return {}, []
-    if not (table.is_file() and table_suffix(table.name) and has_columns(table, [_SERIES])):
-        raise InputError(
-            f"{listed.root} holds several scans, and {table} is no table with a `{_SERIES}` column "
-            "to say whose each mark is. Add the column, or give one scan."
-        )
     names = {
         key: scan.name
         for scan in listed.scans
