@@ -86,6 +86,7 @@ def test_dicom_ct_is_counted_and_its_damage_noted(real_data, tmp_path):
 @pytest.mark.parametrize(("faulty", "errors"), [(0, 0), (2, 2), (40, 26)])
 def test_candidates_and_the_end_of_a_long_list(tmp_path, faulty, errors):
     path = tmp_path / "candidates.csv"
+    ct_files.save(ct_files.phantom([], (4, 4, 10)), tmp_path / "1.2.nii")
     path.write_text("seriesuid,coordX,coordY,coordZ\n1.2,1,2,3\n" + "1.2,left,2,3\n" * faulty)
     assert len(check(path).errors) == errors
 
@@ -115,9 +116,22 @@ def test_candidates_are_checked_against_the_volumes_beside_them(tmp_path):
     path = tmp_path / "candidates.csv"
     path.write_text("\n".join(["seriesuid,coordX,coordY,coordZ,outcome", *rows, "Total,1,1,901,"]))
     report = check(path)
-    assert_each_is_named(report.errors, ["line 6: outcome", "which no CT has", "line 3: The LPS"])
-    assert_each_is_named(report.notes, ["line 7: the row 'Total'", "blank", "good: 8", "(1): far"])
+    causes = ["line 6: outcome", "which no CT has", "named far", "line 3: "]
+    assert_each_is_named(report.errors, causes)
+    assert_each_is_named(report.notes, ["line 7: the row 'Total'", "blank", "good: 8"])
     assert report.balance["outcome"] == {"benign": 2, "malignant": 1}
+
+
+def test_each_missing_scan_is_an_error_and_scans_may_lie_elsewhere(tmp_path):
+    ct_files.write_dicom(ct_files.phantom([], (4, 4, 10)), tmp_path / "scans", "1.2.0")
+    (tmp_path / "tables").mkdir()
+    rows = "".join(f"1.2.{number},0,0,0\n" for number in range(30))
+    (path := tmp_path / "tables" / "candidates.csv").write_text(
+        f"seriesuid,coordX,coordY,coordZ\n{rows}"
+    )
+    assert len(check(path).errors) == 30
+    errors = check(path, scans=tmp_path / "scans").errors
+    assert_each_is_named(errors, [f"named 1.2.{number}," for number in range(1, 30)])
 
 
 def test_rsnas_ids_are_counted_as_images(real_data, tmp_path):

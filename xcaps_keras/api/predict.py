@@ -125,7 +125,7 @@ def _failure_report(predicted: Predictions, out: Path | None, written: Path | No
     failures = predicted.failures
     lines = [f"{len(failures)} of the inputs could not be read:", *failures[:_NAMED_FAILURES]]
     if len(failures) > _NAMED_FAILURES:
-        lines.append("`xcaps check` lists them all.")
+        lines.append("`xcaps check` lists them all, if it is given the same input and --scans.")
     report = ["\n  ".join(lines)]
     if written and (count := len(_scored(predicted.frame))):
         report.append(f"The others are predicted: {count} in {written}.")

@@ -21,7 +21,7 @@ from xcaps_keras.ct.patches import is_whole_scan, read_patch
 from xcaps_keras.ct.scans import Scan, read_scan, scan_of_series
 from xcaps_keras.ct.table import UNDECIDED, NoduleTable
 from xcaps_keras.ct.volume_header import StatedSpacing
-from xcaps_keras.ct.volumes import volume_files, volume_suffix
+from xcaps_keras.ct.volumes import volume_files
 
 _SCANS_DESCRIBED = 10
 
@@ -30,10 +30,14 @@ OpenTable = Callable[..., NoduleTable]
 
 
 def check_nodules(
-    source: Source, report: CheckReport, open_table: OpenTable, spacing: StatedSpacing = None
+    source: Source,
+    report: CheckReport,
+    open_table: OpenTable,
+    spacing: StatedSpacing = None,
+    scans: Path | None = None,
 ) -> None:
     if source.kind is Kind.CANDIDATES:
-        _check_candidates(source.table, report, spacing)
+        _check_candidates(source.table, report, ScanFolder(scans or source.table.parent, spacing))
     elif source.kind is Kind.CT_DICOM:
         _check_dicom(source.path, report)
     elif source.kind is Kind.VOLUMES:
@@ -106,7 +110,7 @@ def _count_outcomes(outcomes: pd.Series, report: CheckReport) -> None:
     report.balance[OUTCOME] = {"benign": benign, "malignant": malignant}
 
 
-def _check_candidates(csv: Path, report: CheckReport, spacing: StatedSpacing) -> None:
+def _check_candidates(csv: Path, report: CheckReport, folder: ScanFolder) -> None:
     def read() -> pd.DataFrame:
         candidates = read_candidates(csv)
         if has_columns(csv, [OUTCOME]):
@@ -120,17 +124,14 @@ def _check_candidates(csv: Path, report: CheckReport, spacing: StatedSpacing) ->
     if OUTCOME in candidates:
         _count_outcomes(candidates[OUTCOME], report)
         report.notes += blanks_note(candidates[OUTCOME])
-    _check_positions(candidates, csv, report, spacing)
+    _check_positions(candidates, csv, report, folder)
 
 
 def _check_positions(
-    candidates: pd.DataFrame, csv: Path, report: CheckReport, spacing: StatedSpacing
+    candidates: pd.DataFrame, csv: Path, report: CheckReport, folder: ScanFolder
 ) -> None:
-    """In the volumes beside the table, where `predict` looks unless it is given --scans."""
+    """In the scans that `predict` would read. Each one that is missing is an error."""
     by_scan = dict(iter(candidates.groupby("seriesuid", sort=False)))
-    files = volume_files(csv.parent)
-    here = by_scan.keys() & {file.name[: -len(volume_suffix(file) or "")] for file in files}
-    folder = ScanFolder(csv.parent, spacing)
     outside: dict[int, str] = {}
 
     def place(name: str) -> list[str]:
@@ -142,10 +143,8 @@ def _check_positions(
                 outside[line] = str(error)
         return _describe(scan)
 
-    _note_scans(report.read_files(place, sorted(here), at_once=1), report)
+    _note_scans(report.read_files(place, [*by_scan], at_once=1), report)
     report.read_rows(lambda: refuse_lines(csv, list(outside), outside.__getitem__))
-    elsewhere = [name for name in by_scan if name not in here]
-    report.note_each("Scans that are no volume beside the table, so not checked here", elsewhere)
 
 
 def _check_dicom(root: Path, report: CheckReport) -> None:
