@@ -9,6 +9,7 @@ from data_prep.patient_folders import PATH, PatientFolders, key_of
 from data_prep.radiograph_labels import (
     add_split,
     boxes_beside,
+    is_blank,
     label_columns,
     match_boxes,
     read_labels,
@@ -123,6 +124,9 @@ def _read_one(
     cells = read_table(file, ["Path"], [*described, *FINDINGS])
     own = [name for name in cells if name not in ("Path", *described, *FINDINGS)]
     findings = [name for name in FINDINGS if name in cells] + label_columns(cells[own])[0]
+    if set(FINDINGS) <= set(cells) and not (cells[list(FINDINGS)] == "").any(axis=None):
+        # Most of CheXpert's own labels are blank, which R and pandas write back as NA.
+        cells = cells.assign(**{x: cells[x].mask(is_blank(cells[x]), "") for x in FINDINGS})
     written = cells["Path"]
     refuse_rows(
         file,

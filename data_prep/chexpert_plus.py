@@ -57,7 +57,10 @@ def read_chexpert_plus(source: Path, table: Path, *, labelled: bool = True) -> R
 
     file = _label_file(root, table)
     labels = _labels(file).reindex(rows[_PATH].map(key_of)).set_axis(images.index)
-    notes = [f"The labels are those of {file.name}."]
+    notes = [
+        f"The labels are those of {file.name}. CheXbert read them from the reports, those of the "
+        "test part too, so figures don't compare with those published on radiologists' labels."
+    ]
     defaults = tuple(name for name in DEFAULT_FINDINGS if name in labels) or tuple(labels)
     whole = RadiographTable(
         str(source), "chexpert-plus", images, labels, default_findings=defaults, notes=notes
@@ -95,6 +98,6 @@ def _labels(file: Path) -> pd.DataFrame:
     findings = [name for name in FINDINGS if (rows[name] != "absent").any()]
     if not findings:
         raise InputError(f"{file} has no labels, such as Edema. Download it again.")
-    text = rows.astype(str).fillna("").replace({"absent": ""})
+    text = rows.fillna("").astype(str).replace({"absent": ""})
     labels = sound_rows(read_labels(text, findings, file), file).rename(index=keys)
     return labels[~labels.index.duplicated()]

@@ -14,9 +14,11 @@ from xcaps_keras.core.row_faults import refusing_together, sound_rows
 from xcaps_keras.core.schema import SPLIT
 from xcaps_keras.core.table_files import table_stem
 from xcaps_keras.core.tables import read_table
-from xcaps_keras.radiographs.data.table import RadiographTable, image_frame, views_in
+from xcaps_keras.radiographs.data.table import UNKNOWN, RadiographTable, image_frame, views_in
 
-_NAME = re.compile(r"mimic-cxr-[\d.]+-(chexpert|negbio|split|metadata)")
+_NAME = re.compile(r"mimic-cxr-[\d.]+-(chexpert|negbio|split|metadata|test-set-labeled)")
+_BY_RADIOLOGIST = "labeled"  # the end of the name of their table, which has a part of the test
+_OPACITY = {"Airspace Opacity": "Lung Opacity"}
 _LABELLERS = ("chexpert", "negbio")
 _IMAGE, _STUDY, _PATIENT = _IDS = ("dicom_id", "study_id", "subject_id")
 _POSITION, _VIEW_CODE = "ViewPosition", "ViewCodeSequence_CodeMeaning"
@@ -60,6 +62,11 @@ def read_mimic(source: Path, table: Path, *, labelled: bool = True) -> Radiograp
     by_study = _labels(table if is_chosen else _needed(files, _LABELLERS, table))
     labels = by_study.reindex(rows[_STUDY]).set_axis(images.index)
     notes += add_split(images, rows)
+    if _BY_RADIOLOGIST in files and SPLIT in images:
+        file, tested = files[_BY_RADIOLOGIST], images[SPLIT] == "test"
+        theirs = _labels(file).reindex(columns=labels.columns, fill_value=UNKNOWN)
+        labels[tested] = theirs.reindex(rows[_STUDY]).set_axis(images.index)[tested]
+        notes.append(f"The test part is the studies that a radiologist labelled, in {file.name}.")
     defaults = tuple(name for name in DEFAULT_FINDINGS if name in labels) or tuple(labels)
     whole = RadiographTable(
         str(source), "mimic", images, labels, default_findings=defaults, notes=notes
@@ -87,7 +94,7 @@ def _views(images: pd.Series, metadata: Path) -> list[str]:
 
 
 def _labels(file: Path) -> pd.DataFrame:
-    rows = read_table(file, [_STUDY], FINDINGS)
+    rows = read_table(file, [_STUDY], [*FINDINGS, *_OPACITY]).rename(columns=_OPACITY)
     if not (findings := [name for name in FINDINGS if name in rows]):
         raise InputError(f"{file} has no column of labels, such as Edema. Download it again.")
     labels = sound_rows(read_labels(rows, findings, file), file)

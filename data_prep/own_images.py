@@ -8,29 +8,26 @@ import pandas as pd
 from data_prep.radiograph_labels import (
     AGE_COLUMNS,
     SEX_COLUMNS,
+    VIEW_COLUMNS,
     add_split,
     boxes_beside,
     first_of,
     image_column,
-    is_blank,
     label_columns,
     match_boxes,
     read_labels,
     repeated_rows,
 )
-from xcaps_keras.core.columns import check_filled, check_patient_spellings
+from xcaps_keras.core.columns import NO_PATIENTS, check_filled, read_patients
 from xcaps_keras.core.errors import InputError
 from xcaps_keras.core.folders import files_under, tables_in
 from xcaps_keras.core.row_faults import refusing_together, sound_rows
 from xcaps_keras.core.schema import BOX_COLUMNS, SPLIT
 from xcaps_keras.core.table_files import table_suffix
-from xcaps_keras.core.tables import column_key, has_columns, read_table, resolve_path
+from xcaps_keras.core.tables import has_columns, read_table, resolve_path
 from xcaps_keras.radiographs.data.images import is_image
 from xcaps_keras.radiographs.data.table import RadiographTable, image_frame, views_in
 
-_PATIENT_COLUMNS = ("patient", "patient id", "subject", "subject id")
-_VIEW_COLUMNS = ("view", "view position", "projection", "AP/PA", "Frontal/Lateral")
-_NEVER_FINDINGS = ("sex", "gender", "age", "id", "index", "study", "fold", "split", *BOX_COLUMNS)
 _NEVER_IMAGES = (".json", ".html", ".md", ".xml", ".db", ".ini", ".log", ".yaml", ".py", ".ipynb")
 _NAMED = 3
 
@@ -64,24 +61,21 @@ def find_label_tables(folder: Path) -> list[Path]:
 @refusing_together
 def read_image_table(source: Path, table: Path, *, labelled: bool = True) -> RadiographTable:
     column = image_column(table) or "image"
-    optional = (*_PATIENT_COLUMNS, *_VIEW_COLUMNS, *SEX_COLUMNS, *AGE_COLUMNS, SPLIT)
+    optional = (*VIEW_COLUMNS, *SEX_COLUMNS, *AGE_COLUMNS, SPLIT)
     rows = read_table(table, [column], optional)
     check_filled(rows[column], table)
-    patient = next((name for name in _PATIENT_COLUMNS if name in rows and labelled), None)
-    if patient:
-        check_filled(rows[patient], table)
-        check_patient_spellings(rows[patient], table)
+    patients = read_patients(rows, table) if labelled else None
     findings, notes = _findings(rows.drop(columns=column), table) if labelled else ([], [])
     labels = sound_rows(read_labels(rows, findings, table), table)
     rows = rows.loc[labels.index]
     paths = rows[column].map(lambda text: _path(table, text))
-    first = ~repeated_rows(paths, labels.join(rows[[patient] if patient else []]), table)
+    first = ~repeated_rows(paths, pd.concat([labels, patients], axis=1, join="inner"), table)
     rows = rows[first]
     images = image_frame(
         rows[column].tolist(),
         paths[first].tolist(),
-        rows[patient].tolist() if patient else None,
-        views_in(rows.filter(_VIEW_COLUMNS)),
+        None if patients is None else patients[rows.index].tolist(),
+        views_in(rows.filter(VIEW_COLUMNS)),
         sexes=first_of(rows, SEX_COLUMNS),
         ages=first_of(rows, AGE_COLUMNS),
     )
@@ -90,8 +84,8 @@ def read_image_table(source: Path, table: Path, *, labelled: bool = True) -> Rad
         return RadiographTable(str(source), "image-table", images, labels)
 
     notes += add_split(images, rows)
-    if not patient:
-        notes.append("There is no patient column, so each image counts as another patient.")
+    if patients is None:
+        notes.append(NO_PATIENTS)
     boxes = boxes_beside(table, findings)
     ids = pd.Series(images.index, images["path"])
     boxed = boxes["image"].map(lambda text: text if text in images.index else None)
@@ -112,14 +106,13 @@ def _path(table: Path, text: str) -> str:
 
 
 def _findings(rows: pd.DataFrame, table: Path) -> tuple[list[str], list[str]]:
-    reserved = set(map(column_key, _PATIENT_COLUMNS + _VIEW_COLUMNS + _NEVER_FINDINGS))
-    findings, others = label_columns(rows[[n for n in rows if column_key(n) not in reserved]])
+    findings, others = label_columns(rows)
     notes = [f"These columns don't hold labels: {', '.join(others)}."] if others else []
     if not findings:
         raise InputError(
             f"{table} has no finding. Add a column per finding that holds 1, 0, or -1 for "
             f"uncertain. {' '.join(notes)}".strip()
         )
-    if blanks := int(rows[findings].apply(is_blank).to_numpy().sum()):
+    if blanks := int((rows[findings] == "").to_numpy().sum()):
         notes.append(f"{blanks:,} blank labels count as 0.")
     return findings, notes

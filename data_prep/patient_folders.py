@@ -12,7 +12,9 @@ from xcaps_keras.core.tables import resolve_path
 # The part's folder, the patient, and the rest.
 PATH = re.compile(r"(?:([^/\\]*)[/\\]+)?(patient\d+)[/\\]+(study\d+[/\\]+[^/\\]+)")
 _PATIENT = re.compile(r"patient\d+")
-_DEPTH = 3  # of the folders that hold patient folders, below the one given
+# Of the folders that hold patient folders, below the one given. Each zip of CheXpert Plus that is
+# unpacked in place adds some, as in chexpertplus/PNG/CHUNK/CHUNK/PNG/train.
+_DEPTH = 7
 
 
 def key_of(text: str) -> str:

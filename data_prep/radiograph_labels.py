@@ -1,23 +1,35 @@
 """The label and box columns that radiograph tables share."""
 
 from collections.abc import Sequence
+from itertools import filterfalse
 from pathlib import Path
 
 import pandas as pd
 
+from xcaps_keras.core.columns import PATIENT_COLUMNS
 from xcaps_keras.core.folders import tables_in
 from xcaps_keras.core.row_faults import refuse_rows
 from xcaps_keras.core.schema import BOX_COLUMNS, SPLIT, UNCERTAIN
 from xcaps_keras.core.split_column import read_split
 from xcaps_keras.core.table_files import table_stem
 from xcaps_keras.core.tables import BLANKS, column_key, has_columns, numbers, read_table
-from xcaps_keras.radiographs.data.table import no_boxes
+from xcaps_keras.radiographs.data.table import UNKNOWN, no_boxes
 
 IMAGE_COLUMNS = ("image", "path", "image path", "file", "file name", "file path", "image index")
 SEX_COLUMNS = ("sex", "gender", "patient sex", "patient gender")
 AGE_COLUMNS = ("age", "patient age")
+VIEW_COLUMNS = ("view", "view position", "projection", "AP/PA", "Frontal/Lateral")
+_NEVER_FINDINGS = {
+    *map(column_key, (*PATIENT_COLUMNS, *SEX_COLUMNS, *AGE_COLUMNS, *VIEW_COLUMNS, *BOX_COLUMNS)),
+    *map(column_key, ("id", "index", "study", "study id", "fold", SPLIT, "male", "female")),
+}
 _MOST_SLIPS = 0.2
-_WORDS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0} | dict.fromkeys(BLANKS, 0.0)
+_WORDS = {
+    **dict.fromkeys(("true", "yes", "y", "positive", "pos", "present", "x", "✓", "✔"), 1.0),
+    **dict.fromkeys((*BLANKS, "?", "unknown"), UNKNOWN),
+    **dict.fromkeys(("", "false", "no", "n", "negative", "neg", "absent"), 0.0),
+    "uncertain": UNCERTAIN,
+}
 
 
 def image_column(table: Path) -> str | None:
@@ -41,8 +53,13 @@ def add_split(images: pd.DataFrame, rows: pd.DataFrame) -> list[str]:
 
 
 def parse_labels(cells: pd.Series) -> pd.Series:
-    """1, 0 or UNCERTAIN, with a blank as 0; NaN for what is no label."""
+    """1, 0, UNCERTAIN or UNKNOWN, with a blank as 0; NaN for what is no label."""
     return cells.map({text: _label(text) for text in cells.unique()}).astype("float32")
+
+
+def describes_image(name: str) -> bool:
+    """Whether a column is about the patient or the film, and so no finding, whatever it holds."""
+    return column_key(name) in _NEVER_FINDINGS
 
 
 def label_columns(rows: pd.DataFrame) -> tuple[list[str], list[str]]:
@@ -51,13 +68,13 @@ def label_columns(rows: pd.DataFrame) -> tuple[list[str], list[str]]:
     A column with only a few such cells counts as labels, so that a slip is refused, not skipped.
     """
     findings, others = [], []
-    for name in rows:
+    for name in filterfalse(describes_image, rows):
         filled = rows[name][~is_blank(rows[name])]
         bad = parse_labels(filled).isna()
-        if len(filled) and bad.mean() <= _MOST_SLIPS:
+        if len(filled) and (bad.mean() <= _MOST_SLIPS or bad.sum() == 1 < (~bad).sum()):
             findings.append(str(name))
-        elif len(filled):
-            others.append(f"{name} (see line {bad.idxmax()})")
+        else:
+            others.append(f"{name} ({f'see line {bad.idxmax()}' if len(filled) else 'empty'})")
     return findings, others
 
 
@@ -131,7 +148,7 @@ def match_boxes(
 
 
 def _check_labels(cells: pd.Series, labels: pd.Series, table: Path) -> None:
-    fix = "A label is 1, 0, -1 for uncertain, or blank for 0."
+    fix = "A label is 1, 0, -1 for uncertain, NA for unknown, or blank for 0."
     refuse_rows(table, labels.isna(), lambda line: f"{cells.name} is {cells[line]!r}. {fix}")
 
 

@@ -1,8 +1,10 @@
 import shutil
 from functools import partial
 
+import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 
 from tests.radiograph_files import write_own_table
 from xcaps_keras import InputError
@@ -37,9 +39,36 @@ def test_a_table_with_its_own_findings_patients_views_and_boxes(own, tmp_path):
         assert note in " ".join(table.notes)
 
 
-def test_a_slip_in_a_column_of_labels_is_refused(own):
-    rows = "".join(f"images/{n}.jpg,{label}\n" for n, label in enumerate("01011l"))
-    with pytest.raises(InputError, match="line 7: Mass is 'l'"):
+@pytest.mark.parametrize("yes_no", ["Y,N", "positive,Negative", "x,", "pos,neg", "Present,absent"])
+def test_labels_in_words_are_read_and_na_is_unknown(own, yes_no):
+    cells = [*yes_no.split(","), "NA", "n/a", "?", "-1"]
+    rows = "".join(f"images/{n}.jpg,{n % 2},{n // 2},{cell},\n" for n, cell in enumerate(cells))
+    table = open_radiographs(own(f"image,Patient Sex,MRN,Mass,Spare\n{rows}"))
+    assert list(table.labels) == ["Mass"]
+    assert table.images["patient"].tolist() == list("001122")
+    found = table.targets(["Mass"], {"Mass": "one"})[:, 0]
+    np.testing.assert_array_equal(found, [1, 0, np.nan, np.nan, np.nan, 1])
+    for note in ("are unknown", "Spare (empty)"):
+        assert note in " ".join(table.notes)
+
+
+def test_a_copy_is_known_at_another_size_and_in_another_format(own, tmp_path):
+    names = [f"images/{n}.jpg" for n in range(6)]
+    own("image,Mass\n")
+    for name in names[:6]:
+        picture = Image.open(tmp_path / name)
+        picture.resize((300, 320)).save(tmp_path / f"{name}.jpeg", quality=70)
+    rows = "".join(f"{name}{end},1\n" for end in ("", ".jpeg") for name in names)
+    (tmp_path / "labels.csv").write_text(f"image,Mass\n{rows}")
+    keys = open_radiographs(tmp_path / "labels.csv").pixel_keys.tolist()
+    assert keys[:6] == keys[6:]
+    assert len(set(keys)) == 6
+
+
+@pytest.mark.parametrize("cells", ["01011l", "01l"])
+def test_a_slip_in_a_column_of_labels_is_refused(own, cells):
+    rows = "".join(f"images/{n}.jpg,{label}\n" for n, label in enumerate(cells))
+    with pytest.raises(InputError, match=f"line {len(cells) + 1}: Mass is 'l'"):
         open_radiographs(own(f"image,Mass\n{rows}"))
 
 

@@ -122,6 +122,15 @@ def test_mimic_as_wget_leaves_it(mimic_folder, tmp_path):
     assert negbio.labels["Edema"].tolist() == [0, 0, 0]
 
 
+def test_mimic_is_tested_on_the_radiologists_labels_where_they_are_there(mimic_folder):
+    file = mimic_folder / "mimic-cxr-2.1.0-test-set-labeled.csv"
+    file.write_text("study_id,Edema,Airspace Opacity\n56699142,1.0,-1.0\n50414267,,\n")
+    table = open_radiographs(mimic_folder)
+    assert table.labels["Edema"].to_dict() == {"a-1": 1, "b-1": -1, "d-1": 1}
+    assert table.labels.at["d-1", "Lung Opacity"] == -1
+    assert file.name in " ".join(table.notes)
+
+
 def test_mimic_names_a_table_that_is_cut_or_absent(mimic_folder):
     labels = mimic_folder / "mimic-cxr-2.0.0-chexpert.csv.gz"
     labels.write_bytes(labels.read_bytes()[:-20])
@@ -140,7 +149,9 @@ def test_chexpert_plus_joins_its_table_labels_and_converted_images(real_data, tm
         "train/patient00002/study1/view1_frontal",
         "valid/patient64541/study1/view1_frontal",
     ]
-    place(real_data, tmp_path / "PNG", [f"{stem}.png" for stem in stems])
+    place(real_data, tmp_path / "PNG", [f"{stem}.png" for stem in stems[1:]])
+    unpacked = tmp_path / "chexpertplus/PNG/chunk_0/chunk_0/PNG"
+    place(real_data, unpacked, [f"{stems[0]}.png"])
     rows = {
         "path_to_image": [f"{stem}.jpg" for stem in stems],
         "frontal_lateral": ["Frontal", "Lateral", "Frontal", "Frontal"],

@@ -3,9 +3,9 @@
 import hashlib
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Self
 
@@ -15,6 +15,7 @@ import pandas as pd
 from xcaps_keras.core.errors import InputError
 from xcaps_keras.core.schema import BOX_COLUMNS, UNCERTAIN
 from xcaps_keras.core.tables import column_key
+from xcaps_keras.radiographs.data.copies import are_few, marks_of
 
 LATERAL = "lateral"  # as a view; such images are left out unless asked for
 _VIEWS = {"AP": "AP", "PA": "PA"} | dict.fromkeys(("LL", "RL", "LAT", "LATERAL"), LATERAL)
@@ -24,6 +25,8 @@ _SEXES = dict.fromkeys(("f", "female", "woman"), "female") | dict.fromkeys(
 _AGE = re.compile(r"(\d+(?:[.,]\d+)?(?:e\+?0?[012])?)\s*([ymwd]?)[a-z]*")
 _PER_YEAR = {"": 1, "y": 1, "m": 12, "w": 52, "d": 365}
 _OLDEST = 120  # NIH's table has a few ages in the hundreds
+UNKNOWN = -2.0  # as a label: nobody said. Unlike an uncertain one, it never counts as 0 or 1
+_UNKNOWN_NOTE = "Labels such as NA are unknown, and stay out of the loss and the figures."
 _POLICY_TARGETS = {"one": 1.0, "zero": 0.0, "ignore": np.nan}
 _UNCERTAIN_IS_POSITIVE = ("edema", "atelectasis")
 
@@ -40,7 +43,7 @@ class RadiographTable:
     # By image id, as text: path, patient, view, sex, age, and part where the data set fixes its
     # test part. A table that is split three ways, or by its user, has a column `split` too.
     images: pd.DataFrame
-    labels: pd.DataFrame  # the same index, and a column per finding: 1, 0 or UNCERTAIN
+    labels: pd.DataFrame  # the same index, and a column per finding: 1, 0, UNCERTAIN, UNKNOWN
     boxes: pd.DataFrame = field(default_factory=no_boxes)  # in each file's own pixels
     default_findings: tuple[str, ...] = ()
     notes: list[str] = field(default_factory=list)
@@ -48,14 +51,18 @@ class RadiographTable:
     def targets(
         self, findings: Sequence[str], uncertain: Mapping[str, str] | None = None
     ) -> np.ndarray:
-        """Float32 [images, findings], with NaN where an uncertain label is to be ignored."""
+        """Float32 [images, findings], with NaN for an unknown or an ignored label."""
         policies = {self.column(name): policy for name, policy in (uncertain or {}).items()}
         columns = [self.column(name) for name in findings]
         targets = self.labels[columns].to_numpy(np.float32, copy=True)
         for values, name in zip(targets.T, columns, strict=True):
             default = "one" if column_key(name) in _UNCERTAIN_IS_POSITIVE else "zero"
             values[values == UNCERTAIN] = _POLICY_TARGETS[policies.get(name, default)]
-        return targets
+        return np.where(targets == UNKNOWN, np.nan, targets)
+
+    def __post_init__(self) -> None:
+        if np.any(self.labels == UNKNOWN) and _UNKNOWN_NOTE not in self.notes:
+            self.notes.append(_UNKNOWN_NOTE)
 
     def column(self, finding: str) -> str:
         """The table's own spelling of a finding."""
@@ -108,6 +115,21 @@ class RadiographTable:
             )
         return self.without(missing, f"missing, first {first}. Unpack the images beside the table.")
 
+    def marks(self, ids: Sequence[str]) -> Iterator[tuple[str, list[int]]]:
+        """Each image with the marks that it and its copies are known by."""
+        paths = self.images.loc[list(ids), "path"].tolist()
+        return zip(ids, marks_of(paths, by_pixels=are_few(paths)), strict=True)
+
+    @cached_property
+    def pixel_keys(self) -> pd.Series | None:
+        """By image, the same for copies of one picture; `None` where decoding all takes long."""
+        if not are_few(paths := self.images["path"].tolist()):
+            return None
+        marks = list(marks_of(paths))
+        own = {each[0] for each in marks if each}
+        keys = [str(min(own.intersection(each), default="")) for each in marks]
+        return pd.Series(keys, self.images.index)
+
     def fingerprint(self) -> str:
         """A digest of ids, patients, parts, labels and file sizes, wherever the files lie.
 
@@ -117,7 +139,7 @@ class RadiographTable:
             size=[Path(path).stat().st_size for path in self.images["path"]]
         )
         digest = hashlib.sha256()
-        for frame in (rows, self.labels.astype(int).sort_index(axis="columns")):
+        for frame in (rows, self.labels.replace(UNKNOWN, 0).astype(int).sort_index(axis="columns")):
             digest.update(frame.sort_index().to_csv(lineterminator="\n").encode())
         return digest.hexdigest()
 
