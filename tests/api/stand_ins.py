@@ -57,7 +57,7 @@ class SpotFinder:
     """Finds `write_spots`' squares exactly. Rare's probability is a tenth of its folds' mean."""
 
     findings = (HOSTILE, "Rare")
-    track_record = ()
+    calls = SimpleNamespace(record=lambda finding: None)
     trims_borders = True
     box_shift = 0
 

@@ -8,7 +8,8 @@ from scipy import ndimage
 
 from xcaps_keras.core.errors import InputError
 from xcaps_keras.ops.attention import resize_maps, scale_maps
-from xcaps_keras.radiographs.model.backbones import HUB_WEIGHTS, build_backbone, download_weights
+from xcaps_keras.radiographs.model.backbones import build_backbone
+from xcaps_keras.radiographs.model.hub import HUB_WEIGHTS, download_weights
 from xcaps_keras.radiographs.model.network import Network, build_radiograph_model
 from xcaps_keras.radiographs.settings import RadiographSettings
 from xcaps_keras.radiographs.train.peekaboo import peekaboo_scenes
@@ -47,7 +48,7 @@ def test_resnets_give_pytorchs_outputs(name, hub_file):
 
 def test_a_local_file_needs_no_download(hub_file, monkeypatch):
     file = hub_file("resnet18")
-    monkeypatch.setattr("xcaps_keras.radiographs.model.backbones.hf_hub_download", refuse)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", refuse)
     features = backbone("resnet18", file, [4])(WAVES)[0]
     np.testing.assert_allclose(np.mean(features, axis=-1), PYTORCH["resnet18"], atol=2e-5)
 
@@ -55,7 +56,7 @@ def test_a_local_file_needs_no_download(hub_file, monkeypatch):
 @pytest.mark.parametrize(
     ("name", "downloader"),
     [
-        ("resnet18", "xcaps_keras.radiographs.model.backbones.hf_hub_download"),
+        ("resnet18", "huggingface_hub.hf_hub_download"),
         ("inception_v3", "keras.applications.InceptionV3"),
     ],
 )
@@ -67,7 +68,7 @@ def test_a_failed_download_is_an_error_with_a_fix(name, downloader, monkeypatch)
 
 @pytest.mark.parametrize("name", HUB_WEIGHTS)
 def test_downloads_are_pinned_to_a_commit(name, monkeypatch):
-    downloader = "xcaps_keras.radiographs.model.backbones.hf_hub_download"
+    downloader = "huggingface_hub.hf_hub_download"
     monkeypatch.setattr(downloader, lambda *_, revision: revision)
     assert re.fullmatch("[0-9a-f]{40}", download_weights(name))
 

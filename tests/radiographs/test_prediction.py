@@ -1,6 +1,8 @@
 import base64
 import io
 import json
+import multiprocessing
+import os
 import re
 import shutil
 from dataclasses import replace
@@ -23,7 +25,6 @@ from xcaps_keras.core.runs import Run
 from xcaps_keras.radiographs.data.images import read_radiograph
 from xcaps_keras.radiographs.data.preparation import prepare
 from xcaps_keras.radiographs.explain.explanation import explain_radiograph
-from xcaps_keras.radiographs.model.graph import RadiographGraph
 from xcaps_keras.radiographs.model.network import Network, build_radiograph_model
 from xcaps_keras.radiographs.model.predictor import RadiographModel
 
@@ -56,10 +57,8 @@ def prepare_images(images, size):
 
 
 def look(networks, settings, images, **changes):
-    settings = settings.model_copy(update=changes)
-    prepared = prepare_images(np.stack(images), settings.source_size)
-    outputs = RadiographGraph(networks, settings)(prepared, [image.shape for image in images])
-    return {name: values.numpy() for name, values in outputs.items()}
+    settings = settings.model_copy(update=changes | {"trim_borders": False})
+    return RadiographModel("decaps", settings, networks, []).predict(images)
 
 
 def test_training_finds_the_spot_and_saves_its_templates(run, model, network, table):
@@ -110,12 +109,37 @@ def test_boxes_survive_resizing_and_another_pixel_scale(model, images):
     np.testing.assert_allclose(peaks[1] / (5, 2), peaks[0], atol=8)
 
 
-def test_a_uniform_image_gives_numbers_and_a_bad_array_an_error(model):
-    outputs = model.predict([np.full((50, 70), 77.7)])
-    assert all(np.isfinite(values).all() for values in outputs.values())
-    for bad in ([], [np.zeros((8, 8, 3))], [np.full((8, 8), np.nan)]):
+def test_a_blank_image_gets_no_score_and_a_bad_array_an_error(model, images, table):
+    outputs = model.predict([np.full((50, 70), 77.7), images[0], table.images["path"].iloc[0]])
+    assert outputs["valid_input"].tolist() == [False, True, True]
+    assert np.isnan(outputs["probabilities"][0]).all()
+    np.testing.assert_allclose(*outputs["probabilities"][1:], atol=1e-6)
+    for bad in ([], [np.zeros((8, 8, 3))], [np.full((8, 8), np.nan)], images[0], "a.jpg", [{}]):
         with pytest.raises(InputError, match="2D array"):
             model.predict(bad)
+    with pytest.raises(InputError, match=r"x\.jpg does not exist"):
+        model.predict(["x.jpg"])
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork here")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_process_is_refused_instead_of_hanging(model, images):
+    model.predict(images[:1])
+    context = multiprocessing.get_context("fork")
+    answers = context.SimpleQueue()
+
+    def ask():
+        try:
+            model.predict(images[:1])
+        except InputError as error:
+            answers.put(str(error))
+
+    child = context.Process(target=ask)
+    child.start()
+    child.join(20)
+    child.kill()
+    assert not answers.empty()
+    assert "spawn" in answers.get()
 
 
 def test_distillation_follows_the_papers_equation(model, network, images):
@@ -142,7 +166,13 @@ def test_distillation_follows_the_papers_equation(model, network, images):
 
 @pytest.mark.parametrize("where", ["features", "image"])
 def test_a_crop_of_everything_is_the_first_look_again(where, model, network, images):
-    changes = {"peekaboo_on": where, "crop_threshold": 0, "crop_detail": 1, "box_level": 2}
+    changes = {
+        "peekaboo_on": where,
+        "crop_threshold": 0,
+        "crop_softness": 0,
+        "crop_detail": 1,
+        "box_level": 2,
+    }
     whole = look([network], model.settings, images, **changes)
     for name in ("fine", "probabilities"):
         np.testing.assert_allclose(whole[name], whole["coarse"], atol=1e-4)
@@ -173,7 +203,13 @@ def test_a_border_changes_nothing_and_boxes_stay_in_the_inputs_pixels(model, ima
 
 def test_calls_come_with_their_thresholds(run, model, table, loaded):
     frame = predict(table.source, run=run.path, calls=True)
-    assert list(frame)[3:] == ["Spot threshold", "Spot call", "Band threshold", "Band call"]
+    assert list(frame)[3:] == [
+        "Spot threshold",
+        "Spot call",
+        "Band threshold",
+        "Band call",
+        "unfamiliar",
+    ]
     assert set(frame["Spot threshold"]) == {model.thresholds["Spot"]}
     assert frame["Spot call"].tolist() == (frame["Spot"] >= model.thresholds["Spot"]).tolist()
     assert set(frame["Spot call"]) == {0, 1}
@@ -270,6 +306,19 @@ def test_the_saved_model_gives_predicts_numbers(run, model, images, tmp_path):
         assert {"probabilities", "maps", "boxes"} <= set(outputs)
         for name, values in outputs.items():
             np.testing.assert_allclose(values, expected[name], atol=1e-4, err_msg=name)
+    broken = np.stack(
+        [images[0], np.zeros((48, 40), "f"), np.where(images[0] > 200, np.nan, 1), images[0]]
+    )
+    sizes = tf.constant([[48, 40]] * 3 + [[49, 40]])
+    for outputs in (
+        served.signatures["sized"](pixels=broken.astype("f"), size=sizes),
+        served.signatures["encoded"](
+            image_bytes=tf.constant([encoded[0].numpy(), "", "a", "GIF8"])
+        ),
+    ):
+        assert outputs["valid_input"].numpy().tolist() == [True, False, False, False]
+        assert np.isnan(outputs["probabilities"]).any(axis=1).tolist() == [0, 1, 1, 1]
+    assert "maps" not in served.signatures["scores"](pixels=np.stack(images))
 
 
 def test_an_explanation_holds_the_prediction_and_keeps_names_as_text(
@@ -285,6 +334,7 @@ def test_an_explanation_holds_the_prediction_and_keeps_names_as_text(
     page = (tmp_path / "out" / "report.html").read_text()
     assert "a&amp;b &lt;i&gt;.png" in page
     assert (spot["present"], explanation["findings"]["Band"]["present"]) == (True, False)
+    assert "of such calls were right" in explanation["sentence"]
     plain, called, _, uncalled = (
         np.array(Image.open(io.BytesIO(base64.b64decode(text))).convert("RGB"), int)
         for text in re.findall(r'data:image/jpeg;base64,(.*?)"', page)

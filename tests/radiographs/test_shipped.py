@@ -57,13 +57,13 @@ def test_it_says_what_is_wrong_with_other_pictures(model, tested, real_data):
     assert outputs["unfamiliar"].tolist() == [2, 3, 3, 1, 1, 1]
 
 
-def test_an_inverted_film_gets_a_warning_and_no_map(loaded, tested, tmp_path):
+def test_an_inverted_film_gets_a_warning_and_its_answer_is_folded_away(loaded, tested, tmp_path):
     Image.fromarray(255 - np.array(Image.open(tested.index[0]))).save(tmp_path / "inverted.png")
     explanation = explain(tmp_path / "inverted.png", out=tmp_path / "out")
     assert "looks inverted" in explanation["warning"] == explanation["sentence"]
     page = (tmp_path / "out" / "report.html").read_text("utf-8")
     assert "looks inverted" in page
-    assert page.count("data:image/jpeg") == 1
+    assert page.partition("<details>")[0].count("data:image/jpeg") == 1 < page.count("image/jpeg")
 
 
 def test_the_page_marks_findings_whose_answer_is_worth_little(loaded, tested, tmp_path):
@@ -100,6 +100,6 @@ def test_without_a_connection_it_says_how_to_get_the_backbone(monkeypatch):
     def refuse(*_, **__):
         raise OSError("no connection")
 
-    monkeypatch.setattr("xcaps_keras.radiographs.model.backbones.hf_hub_download", refuse)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", refuse)
     with pytest.raises(InputError, match=r"no connection.*hf download facebook/dinov2-small"):
         load_model("shipped-decaps")

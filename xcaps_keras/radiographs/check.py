@@ -1,6 +1,5 @@
 """`xcaps check` for radiographs."""
 
-import hashlib
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -10,11 +9,13 @@ from xcaps_keras.core.check_report import CheckReport
 from xcaps_keras.core.errors import InputError
 from xcaps_keras.core.folders import tables_in
 from xcaps_keras.core.kinds import Kind, Source
+from xcaps_keras.core.leaks import pixel_key
 from xcaps_keras.core.schema import SPLIT, UNCERTAIN
+from xcaps_keras.radiographs.data.headers import unapplied_tags
 from xcaps_keras.radiographs.data.images import read_radiograph
-from xcaps_keras.radiographs.data.table import RadiographTable
+from xcaps_keras.radiographs.data.table import UNKNOWN, RadiographTable
 
-_LABELS = {"positive": 1.0, "negative": 0.0, "uncertain": UNCERTAIN}
+_LABELS = {"positive": 1.0, "negative": 0.0, "uncertain": UNCERTAIN, "unknown": UNKNOWN}
 _BOX_SLACK_PX = 1
 
 
@@ -22,7 +23,8 @@ class _Decoded(NamedTuple):
     height: int
     width: int
     is_flat: bool
-    digest: bytes
+    mark: str | None
+    tags: list[str]
 
 
 def check_radiographs(
@@ -66,6 +68,8 @@ def _count(table: RadiographTable, report: CheckReport) -> None:
     report.counts["boxes"] = len(table.boxes)
     for finding, labels in table.labels.items():
         counts = {name: int((labels == value).sum()) for name, value in _LABELS.items()}
+        if not (table.labels == UNKNOWN).any(axis=None):
+            del counts["unknown"]
         report.balance[str(finding)] = counts
     if len(table.default_findings) < len(table.labels.columns):
         report.notes.append(f"Learned by default: {', '.join(table.default_findings)}.")
@@ -83,9 +87,18 @@ def _check_files(table: RadiographTable, report: CheckReport) -> None:
     files = pd.DataFrame(decoded.values(), list(decoded), _Decoded._fields)
     if files.empty:
         return
-    report.note_each("Images of one grey level", [*files.index[files["is_flat"]]])
-    copies = files["digest"].duplicated(keep=False) & ~files["is_flat"]
-    report.note_each("Images that are copies of another", [*files.index[copies]])
+    report.note_each("Blank images, which get no score", [*files.index[files["is_flat"]]])
+    for sentence, images in (tags := files["tags"].explode().dropna()).groupby(tags):
+        report.note_each(f"{sentence} Such images", [*images.index])
+    marks = files["mark"].dropna()
+    report.note_each("Images that are copies of another", [*marks.index[marks.duplicated(False)]])
+    if SPLIT in table.images:
+        sides = table.images[SPLIT].groupby(marks).transform("nunique")
+        if leaked := [*sides.index[sides > 1]]:
+            report.errors.append(
+                f"{len(leaked):,} images, such as {leaked[0]}, have a copy in another part of "
+                f"`{SPLIT}`, so the figures would be too good. Remove the copies."
+            )
 
     boxes = table.boxes.join(files.add_prefix("image_"), on="image", how="inner")
     outside = (
@@ -103,5 +116,6 @@ def _check_files(table: RadiographTable, report: CheckReport) -> None:
 def _decode(path: str) -> _Decoded:
     pixels = read_radiograph(path)
     height, width = pixels.shape
-    digest = hashlib.sha256(pixels[::4].tobytes()).digest()
-    return _Decoded(height, width, not pixels.any(), digest)
+    return _Decoded(
+        height, width, not pixels.any(), pixel_key(pixels) or None, unapplied_tags(path)
+    )

@@ -7,9 +7,11 @@ from xcaps_keras.core.config import settings_of
 from xcaps_keras.core.kinds import Source
 from xcaps_keras.core.predictions import Predictions
 from xcaps_keras.core.runs import Run
+from xcaps_keras.radiographs.data.headers import unapplied_tags
 from xcaps_keras.radiographs.data.table import RadiographTable
 from xcaps_keras.radiographs.model.predictor import RadiographModel
 from xcaps_keras.radiographs.settings import RadiographSettings
+from xcaps_keras.radiographs.wording import other_hospital_note
 
 logger = logging.getLogger(__name__)
 
@@ -27,12 +29,20 @@ def predict_radiographs(
         logger.warning(note)
     model = RadiographModel.load(run)
     located = model.predict_table(table)
-    doubts = list(located.doubts.items())
-    for image, doubt in doubts[:_DOUBTS_NAMED]:
+    for image, doubt in list(located.doubts.items())[:_DOUBTS_NAMED]:
         logger.warning("Don't trust the answer for %s: it %s.", image, doubt)
-    if others := [image for image, _ in doubts[_DOUBTS_NAMED:]]:
+    if len(located.doubts) > _DOUBTS_NAMED:
         logger.warning(
-            "Nor that for %d more unfamiliar images: %s.", len(others), ", ".join(others)
+            "%d images in all are no frontal radiographs. With --calls, `unfamiliar` marks them.",
+            len(located.doubts),
         )
-    frame = model.with_calls(located.frame) if calls else located.frame
+    tags: dict[str, list[str]] = {}
+    for image, path in table.images["path"][located.frame["image"]].items():
+        for sentence in unapplied_tags(path):
+            tags.setdefault(sentence, []).append(str(image))
+    for sentence, images in tags.items():
+        logger.warning("%s, %d of the images in all: %s", images[0], len(images), sentence)
+    if located.other_hospital:
+        logger.info(other_hospital_note(f"{len(located.other_hospital):,} of the images look"))
+    frame = model.with_calls(located) if calls else located.frame
     return Predictions(frame, located.failures, located.boxes)

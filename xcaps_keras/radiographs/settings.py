@@ -7,6 +7,8 @@ from pydantic import Field, field_validator, model_validator
 from xcaps_keras.core.settings import TrainingSettings
 
 Stage = Annotated[int, Field(ge=1, le=4)]
+# Those that act on a trained network's scores, and not on the network.
+CALIBRATION_SETTINGS = ("calibrate", "target_sensitivity", "least_specificity", "normal_call_share")
 
 
 class RadiographSettings(TrainingSettings):
@@ -109,6 +111,12 @@ class RadiographSettings(TrainingSettings):
     least_specificity: float = Field(
         0.0, ge=0, lt=1, description="Without that target, the specificity that thresholds keep"
     )
+    normal_call_share: float = Field(
+        0.0,
+        ge=0,
+        lt=1,
+        description="Without that target, the most normal images that get any call; 0 is off",
+    )
 
     # Maps and boxes
     map_source: Literal["routing", "evidence"] = Field(
@@ -170,6 +178,15 @@ class RadiographSettings(TrainingSettings):
         """The side at which an image is held: above `image_size` if crops are cut from it."""
         crops_image = self.peekaboo_on == "image" and (self.crop or self.distillation)
         return self.image_size * (self.crop_detail if crops_image else 1)
+
+    @property
+    def views(self) -> tuple[bool, ...]:
+        """For each look that prediction takes at an image, whether it is mirrored."""
+        return (False, True) if self.flip_averaging else (False,)
+
+    @property
+    def levels(self) -> tuple[int, ...]:
+        return (1, 2) if self.distillation else (1,)
 
     @property
     def default_level(self) -> int:

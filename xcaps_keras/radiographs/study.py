@@ -13,6 +13,7 @@ from xcaps_keras.core.runs import Split
 from xcaps_keras.core.schema import SPLIT
 from xcaps_keras.core.splits import make_splits
 from xcaps_keras.radiographs.data.table import RadiographTable
+from xcaps_keras.radiographs.model.familiarity import Familiarity
 from xcaps_keras.radiographs.model.predictor import RadiographModel
 from xcaps_keras.radiographs.settings import RadiographSettings
 from xcaps_keras.radiographs.train.task import RadiographTask
@@ -49,13 +50,18 @@ class RadiographStudy:
         targets = self.table.targets(self.settings.findings, self.settings.uncertain)
         strata = finding_strata(pd.DataFrame(targets, images.index))
         fixed_test = images["part"] == "test"
-        return make_splits(images["patient"], strata, self.settings, fixed_test, images.get(SPLIT))
+        keys = self.table.pixel_keys if self.table.kind == "image-table" else None
+        return make_splits(
+            images["patient"], strata, self.settings, fixed_test, images.get(SPLIT), keys=keys
+        )
 
     def task(self, split: Split) -> RadiographTask:
         return RadiographTask(self._model, self.settings, self.table, split)
 
     def export(self, network: keras.Model, calibration: dict[str, Any], folder: Path) -> None:
-        RadiographModel(self._model, self.settings, [network], [calibration]).export(folder)
+        familiarity = Familiarity.load(folder.parents[1]) if calibration["familiarity"] else None
+        model = RadiographModel(self._model, self.settings, [network], [calibration], familiarity)
+        model.export(folder)
 
 
 def finding_strata(targets: pd.DataFrame) -> pd.Series:

@@ -6,14 +6,25 @@ DISCLAIMER = (
 FEW_POSITIVES = 10
 
 
-def few_positives_warning(positives: dict[str, int]) -> str | None:
-    """`positives` counts each finding's positives among the validation images."""
+def other_hospital_note(subject: str) -> str:
+    """`subject` ends in its verb, as in "This image looks"."""
+    return (
+        f"{subject} different from the films that the model was calibrated on, as films from "
+        "another hospital do. Its probabilities may then be too high or too low. `xcaps calibrate` "
+        "fits them to about 100 of your own labelled films."
+    )
+
+
+def few_positives_warning(positives: dict[str, int], fix: str = "") -> str | None:
+    """`positives` counts each finding's positives among the images that set its threshold."""
     few = [f"{name} ({count})" for name, count in positives.items() if count < FEW_POSITIVES]
     if not few:
         return None
-    also = ", as is the choice of the best epoch" if len(few) == len(positives) else ""
     return (
-        f"The validation part has fewer than {FEW_POSITIVES} positives of {', '.join(few)}. A "
-        f"threshold that rests on so few is little more than a guess{also}. Give more positives, "
-        "or raise validation_share."
-    )
+        f"The images that set the thresholds have fewer than {FEW_POSITIVES} positives of "
+        f"{', '.join(few)}. Such a threshold is little more than a guess. {fix}"
+    ).strip()
+
+
+def spoken(finding: str) -> str:
+    return finding.replace("_", " ")

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from tqdm import tqdm
 
+from xcaps_keras.core.progress import progress
 from xcaps_keras.core.report.bootstrap import Bootstrap
 from xcaps_keras.radiographs.data.images import read_radiograph
 from xcaps_keras.radiographs.data.table import RadiographTable
@@ -32,7 +32,7 @@ def blanking_test(cases: RadiographCases, table: RadiographTable, models: Models
     usual = _usual_places(cases, first_boxes)
     chosen = first_boxes.sample(min(MOST_CASES, len(first_boxes)), random_state=0)
     falls = []
-    for box in tqdm(chosen.to_dict("records"), "Blanking", leave=False, disable=None):
+    for box in progress(chosen.to_dict("records"), "Blanking", unit="image"):
         image, finding, size = box["image"], box["finding"], np.array([box["width"], box["height"]])
         pixels = read_radiograph(table.images.at[image, "path"])
         corners = np.array([box["x"], box["y"]]), np.clip(usual[finding] - size / 2, 0, 1 - size)
@@ -54,7 +54,7 @@ def border_test(cases: RadiographCases, table: RadiographTable, models: Models) 
     """What a white frame, as on a screenshot or a scanned film, does to probabilities and calls."""
     chosen = cases.images.sample(min(MOST_CASES, len(cases.images)), random_state=0)
     changes, flips = [], []
-    for image, fold in tqdm(chosen["fold"].items(), "Framing", len(chosen), False, disable=None):
+    for image, fold in progress(chosen["fold"].items(), "Framing", len(chosen), "image"):
         model, pixels = models[fold], read_radiograph(table.images.at[image, "path"])
         widths = [[round(BORDER * side)] * 2 for side in pixels.shape]
         outputs = model.predict([np.pad(pixels, widths, constant_values=_WHITE)])

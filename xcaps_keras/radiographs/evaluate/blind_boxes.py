@@ -1,10 +1,16 @@
 """Boxes that don't look at the image: a prior from training boxes, and another image's boxes."""
 
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+
 import numpy as np
 import pandas as pd
 from scipy import ndimage
 
+from xcaps_keras.core.errors import InputError
 from xcaps_keras.core.schema import BOX_COLUMNS
+from xcaps_keras.radiographs.data.images import read_header
+from xcaps_keras.radiographs.data.table import RadiographTable
 from xcaps_keras.radiographs.evaluate.localisation import (
     corners,
     count_matches,
@@ -33,6 +39,22 @@ def relative(boxes: pd.DataFrame, sizes: pd.DataFrame) -> pd.DataFrame:
             if column in boxes
         }
     )
+
+
+def prior_boxes(
+    table: RadiographTable, train: Sequence[str], findings: Iterable[str], images: pd.Index
+) -> pd.DataFrame:
+    """For each of `images` and `findings`, the boxes that suit those of the `train` images."""
+    boxes = table.boxes[table.boxes["image"].isin(train)]
+    sizes = {}
+    for image in boxes["image"].unique():
+        with suppress(InputError):  # an unreadable training image only thins the prior
+            header = read_header(table.images.at[image, "path"])
+            sizes[image] = header.width, header.height
+    known = pd.DataFrame.from_dict(sizes, orient="index", columns=["width", "height"])
+    boxes = relative(boxes[boxes["image"].isin(sizes)], known)
+    priors = pd.concat(fit_prior(boxes[boxes["finding"] == x]).assign(finding=x) for x in findings)
+    return images.to_frame().merge(priors, how="cross")
 
 
 def fit_prior(true: pd.DataFrame) -> pd.DataFrame:

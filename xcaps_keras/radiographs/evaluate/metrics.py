@@ -54,6 +54,12 @@ class RadiographCases:
             pd.concat((part.first_boxes for part in parts), ignore_index=True),
         )
 
+    def ranked(self) -> pd.DataFrame:
+        """A row for each image and finding with a known label."""
+        columns = {"truth": self.truth.stack(), "score": self.scores["model"].stack()}
+        rows = pd.DataFrame(columns).dropna().rename_axis(CASE).reset_index()
+        return rows.join(self.images["fold"], on="image").drop(columns="image")
+
     @cached_property
     def bootstrap(self) -> Bootstrap:
         return Bootstrap.over(self.images["patient"])
@@ -101,11 +107,19 @@ def radiograph_metrics(cases: RadiographCases) -> dict[str, Any]:
             if name != "model"
         },
         "findings": findings,
+        "normal_films": _normal_films(cases),
         "positives": {finding: int(count) for finding, count in cases.truth.sum().items()},
         "mean_auc": {name: scores["auc"] for name, scores in means.items()},
         "localisation": localisation,
         **_subgroups(cases),
     }
+
+
+def _normal_films(cases: RadiographCases) -> dict[str, Any]:
+    """Those without a positive label, and the share of them that get a call of a scored finding."""
+    is_normal = (cases.truth == 0).any(axis="columns") & ~(cases.truth == 1).any(axis="columns")
+    called = cases.called.any(axis="columns").astype(float).where(is_normal)
+    return {"cases": int(is_normal.sum()), "called": cases.bootstrap.mean(called)}
 
 
 def _detection(cases: RadiographCases, finding: str) -> dict[str, Scores]:

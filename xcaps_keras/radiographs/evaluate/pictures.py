@@ -15,6 +15,7 @@ from xcaps_keras.radiographs.evaluate.localisation import CASE
 from xcaps_keras.radiographs.evaluate.metrics import RadiographCases
 from xcaps_keras.radiographs.explain.overlay import colour_scale, overlay, plain_picture
 from xcaps_keras.radiographs.model.predictor import RadiographModel
+from xcaps_keras.radiographs.wording import spoken
 
 CASES_SHOWN = 4
 _SIDE = 448
@@ -27,7 +28,9 @@ def radiograph_pictures(
     if "fine" not in cases.scores:
         del curves["Coarse"], curves["Fine"]
     charts = [
-        roc_picture(name, truth, {text: cases.scores[key][name] for text, key in curves.items()})
+        roc_picture(
+            spoken(name), truth, {text: cases.scores[key][name] for text, key in curves.items()}
+        )
         for name, truth in cases.truth.items()
     ]
     shown = {
@@ -89,5 +92,5 @@ def _case_picture(
         prediction.boxes[(prediction.boxes["finding"] == finding) & called],
         alone.boxes[alone.boxes["finding"] == finding],
     )
-    title = f"{finding} {probability:.2f}{'' if called else ', not called'}"
+    title = f"{spoken(finding)} {probability:.2f}{'' if called else ', not called'}"
     return Picture(image_uri(picture, "jpeg"), title, image)

@@ -1,72 +1,64 @@
 """Run a radiograph model over its test images, and fit the baselines that don't look at them."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from itertools import product
 from typing import Any
 
-import numpy as np
 import pandas as pd
-from tqdm import tqdm
 
-from xcaps_keras.core.errors import InputError
 from xcaps_keras.core.files import PathLike
+from xcaps_keras.core.progress import progress
 from xcaps_keras.core.report.plan import Part, Plan, plan_evaluation
 from xcaps_keras.core.report.results import Result
 from xcaps_keras.core.runs import Run
-from xcaps_keras.core.schema import UNCERTAIN
-from xcaps_keras.core.tables import column_key
-from xcaps_keras.radiographs.data.images import read_header
 from xcaps_keras.radiographs.data.table import RadiographTable
 from xcaps_keras.radiographs.evaluate.alterations import (
     MOST_BORDER_CHANGE,
     blanking_test,
     border_test,
 )
-from xcaps_keras.radiographs.evaluate.blind_boxes import fit_prior, relative
+from xcaps_keras.radiographs.evaluate.blind_boxes import prior_boxes, relative
 from xcaps_keras.radiographs.evaluate.localisation import CASE
 from xcaps_keras.radiographs.evaluate.metrics import (
     RadiographCases,
     radiograph_metrics,
     view_alone,
 )
+from xcaps_keras.radiographs.evaluate.names import (
+    labelled_findings,
+    with_public_names,
+    with_run_names,
+    without_fitted,
+)
 from xcaps_keras.radiographs.evaluate.pictures import radiograph_pictures
+from xcaps_keras.radiographs.model.calls import NEVER
 from xcaps_keras.radiographs.model.predictor import RadiographModel, RadiographPredictions
 from xcaps_keras.radiographs.wording import DISCLAIMER, few_positives_warning
 
-# A data set's name for a finding, and the name to score it under if the run has learned that one.
-_OTHER_NAMES = {
-    "rsna": {"Pneumonia": "Lung Opacity"},
-    "nih": {"Effusion": "Pleural Effusion"},
-    **{kind: {"Pleural Effusion": "Effusion"} for kind in ("chexpert", "chexpert-plus", "mimic")},
-}
-_SHIPPED_OVERLAP = (
-    "The shipped model learned from images of NIH ChestX-ray14 and RSNA Pneumonia. If these images "
-    "come from either, it may have seen them, and the figures are optimistic."
-)
-
 
 def evaluate_radiographs(
-    run: Run, data: PathLike | None, open_table: Callable[..., RadiographTable]
+    run: Run,
+    data: PathLike | None,
+    open_table: Callable[..., RadiographTable],
+    *,
+    fold: int | None = None,
 ) -> Result:
     learned, laterals = (run.config.settings[key] for key in ("findings", "laterals"))
-    plan = plan_evaluation(run, data, partial(open_table, laterals=laterals))
-    table, training = (_respelt(each, learned) for each in (plan.table, plan.training))
+
+    def opened(path: PathLike) -> RadiographTable:
+        table = with_public_names(open_table(path, laterals=laterals), run)
+        return without_fitted(table, run) if path is data else table
+
+    plan = plan_evaluation(run, data, opened, fold=fold, pixels=RadiographTable.marks)
+    table, training = (with_run_names(each, run) for each in (plan.table, plan.training))
     plan = replace(plan, table=table, training=training)
-    findings = [name for name in learned if name in table.labels]
-    if not findings:
-        raise InputError(
-            f"{table.source} has no labels for {', '.join(learned)}, which {run.name} "
-            "predicts. Give data with such a column, or use `xcaps predict`."
-        )
+    findings = labelled_findings(table, run)
 
     models, parts, rows, boxes, failures = {}, [], [], [], []
     doubts: dict[str, str] = {}
     notes: list[str] = []
-    for part in tqdm(
-        plan.parts, f"Scoring {run.path.name}", unit="fold", disable=None, leave=False
-    ):
+    for part in progress(plan.parts, f"Scoring {run.name}", unit="part"):
         model = models[part.label] = RadiographModel.load(run, part.folds)
         predictions = model.predict_table(table.subset(part.test), use_cache=True)
         doubts |= predictions.doubts
@@ -79,15 +71,17 @@ def evaluate_radiographs(
 
     cases = RadiographCases.pool(parts)
     if uncertain := cases.truth.isna().sum(axis=None):
-        notes.append(f"{uncertain:,} uncertain labels are left out of the figures.")
+        notes.append(f"{uncertain:,} uncertain or unknown labels are left out of the figures.")
     if unlabelled := [name for name in learned if name not in findings]:
         notes.append(f"The data has no labels for {', '.join(unlabelled)}.")
     thresholds = {label: dict(model.thresholds) for label, model in models.items()}
     if doubts:
         notes.append(
-            f"{len(doubts):,} of the images, such as {next(iter(doubts))}, look inverted, rotated "
-            "or otherwise unfamiliar to the model. They are in the figures."
+            f"{len(doubts):,} of the images, such as {next(iter(doubts))}, don't look like "
+            "upright frontal radiographs. They are in the figures."
         )
+    if never := [x for x in findings if any(each[x] == NEVER for each in thresholds.values())]:
+        notes.append(f"Never called, as most calls were wrong in validation: {', '.join(never)}.")
     tests = {
         "blanking_test": blanking_test(cases, table, models),
         "border_test": border_test(cases, table, models),
@@ -102,21 +96,22 @@ def evaluate_radiographs(
         list(dict.fromkeys(notes)),
         failures,
         disclaimer=DISCLAIMER,
+        ranked=cases.ranked(),
     )
     result = plan.describe(result)
-    result.metrics["warnings"] += _warnings(run, data, models, tests)
+    result.metrics["warnings"] += _warnings(models, findings, tests)
     return result
 
 
 def _warnings(
-    run: Run, data: PathLike | None, models: Mapping[str, RadiographModel], tests: dict[str, Any]
+    models: Mapping[str, RadiographModel], findings: list[str], tests: dict[str, Any]
 ) -> list[str]:
-    records = [model.track_record for model in models.values()]
-    fewest = {
-        finding: min(each[finding]["positives"] // each[finding]["folds"] for each in records)
-        for finding in records[0]
-    }
-    warnings = [few_positives_warning(fewest), _SHIPPED_OVERLAP if run.is_shipped and data else ""]
+    positives: dict[str, int] = {}
+    for model, finding in product(models.values(), findings):
+        if (record := model.calls.record(finding)) and model.thresholds[finding] < NEVER:
+            count = record["positives"] // record["folds"]
+            positives[finding] = min(count, positives.get(finding, count))
+    warnings = [few_positives_warning(positives)]
     if tests["border_test"]["probability_change"][0] > MOST_BORDER_CHANGE:
         warnings.append(
             "A white border moves this run's probabilities. Crop borders off its inputs, or train "
@@ -125,21 +120,10 @@ def _warnings(
     return [warning for warning in warnings if warning]
 
 
-def _respelt(table: RadiographTable, findings: Sequence[str]) -> RadiographTable:
-    """The table with the run's name for each finding, whatever its own letter case."""
-    spelling = {column_key(name): name for name in findings}
-    for theirs, ours in _OTHER_NAMES.get(table.kind, {}).items():
-        if ours in findings and ours not in table.labels:
-            spelling[column_key(theirs)] = ours
-    names = {name: spelling.get(column_key(name), name) for name in table.labels}
-    boxes = table.boxes.replace({"finding": names})
-    return replace(table, labels=table.labels.rename(columns=names), boxes=boxes)
-
-
 def _certain_labels(
     table: RadiographTable, images: Sequence[str], findings: list[str]
 ) -> pd.DataFrame:
-    return table.labels.reindex(index=images, columns=findings).replace(UNCERTAIN, np.nan)
+    return table.labels.reindex(index=images, columns=findings).where(lambda x: x >= 0)
 
 
 def _cases(
@@ -167,14 +151,11 @@ def _cases(
         name.replace(" ", "_"): relative(frame[frame["finding"].isin(boxed)], predictions.sizes)
         for name, frame in found.items()
     }
-    priors = []
-    for finding in boxed:
-        known = _training_boxes(training, part.train, finding)
-        priors.append(ids.to_frame().merge(fit_prior(known), how="cross").assign(finding=finding))
-        if known.empty:
-            notes.append(f"With no training boxes of {finding}, its prior is the image's middle.")
-    if priors:
-        boxes["blind_prior"] = pd.concat(priors, ignore_index=True)
+    if boxed:
+        boxes["blind_prior"] = prior_boxes(training, part.train, boxed, ids)
+    known = training.boxes["finding"][training.boxes["image"].isin(part.train)]
+    for finding in sorted(set(boxed) - set(known)):
+        notes.append(f"With no training boxes of {finding}, its prior is the image's middle.")
     return RadiographCases(
         images,
         _certain_labels(table, ids, findings),
@@ -184,14 +165,3 @@ def _cases(
         boxes,
         relative(predictions.boxes.drop_duplicates(CASE), predictions.sizes),
     )
-
-
-def _training_boxes(table: RadiographTable, train: list[str], finding: str) -> pd.DataFrame:
-    boxes = table.boxes[table.boxes["image"].isin(train) & (table.boxes["finding"] == finding)]
-    sizes = {}
-    for image in boxes["image"].unique():
-        with suppress(InputError):  # an unreadable training image only thins the prior
-            header = read_header(table.images.at[image, "path"])
-            sizes[image] = header.width, header.height
-    known = pd.DataFrame.from_dict(sizes, orient="index", columns=["width", "height"])
-    return relative(boxes[boxes["image"].isin(sizes)], known)

@@ -3,8 +3,6 @@
 from pathlib import Path
 
 import keras
-import numpy as np
-from huggingface_hub import hf_hub_download
 from keras import layers
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
@@ -13,25 +11,18 @@ from xcaps_keras.core.errors import InputError
 from xcaps_keras.core.policy import precision_policy
 from xcaps_keras.layers.anatomy import Brightness
 from xcaps_keras.ops.squash import Tensor
-from xcaps_keras.radiographs.model.dinov2 import BLOCKS_A_STAGE, dinov2_stages, load_dinov2_weights
+from xcaps_keras.radiographs.model.dinov2 import dinov2_stages, load_dinov2_weights
+from xcaps_keras.radiographs.model.dinov2_weights import BLOCKS_A_STAGE, COLOUR_OFFSET, COLOUR_SCALE
+from xcaps_keras.radiographs.model.hub import download_weights, no_weights
 from xcaps_keras.radiographs.model.resnet import load_resnet_weights, resnet_stages
 from xcaps_keras.radiographs.settings import RadiographSettings
 
-_IMAGENET_MEAN = np.array([0.485, 0.456, 0.406])
-_IMAGENET_DEVIATION = np.array([0.229, 0.224, 0.225])
 _SMALLEST_INCEPTION_INPUT = 75
 # The last layer of each stage of the backbones that Keras provides.
 _STAGE_ENDS = {
     "inception_v3": {2: "mixed2", 3: "mixed7", 4: "mixed10"},
     "densenet121": {1: "pool2_relu", 2: "pool3_relu", 3: "pool4_relu", 4: "relu"},
 }
-# Repositories on huggingface.co, each pinned to a commit. Keras checks its own files' checksums.
-HUB_WEIGHTS = {
-    "resnet18": ("timm/resnet18.a1_in1k", "491b427b45c94c7fb0e78b5474cc919aff584bbf"),
-    "resnet50": ("timm/resnet50.a1_in1k", "767268603ca0cb0bfe326fa87277f19c419566ef"),
-    "dinov2_small": ("facebook/dinov2-small", "ed25f3a31f01632728cabb09d1542f84ab7b0056"),
-}
-_HUB_FILE = "model.safetensors"
 
 
 def build_backbone(settings: RadiographSettings, weights: str) -> keras.Model:
@@ -71,15 +62,6 @@ def build_backbone(settings: RadiographSettings, weights: str) -> keras.Model:
     return backbone
 
 
-def download_weights(name: str) -> str:
-    """The pinned weights file of a ResNet or DINOv2. Only the first call needs a connection."""
-    repository, revision = HUB_WEIGHTS[name]
-    try:
-        return hf_hub_download(repository, _HUB_FILE, revision=revision)
-    except Exception as error:  # the hub passes on its HTTP client's own errors
-        raise _no_weights(name, "imagenet", error) from error
-
-
 def grid_span(settings: RadiographSettings, cells: int) -> tuple[float, float]:
     """Where a grid of `cells` starts and ends on the image, as shares of its side.
 
@@ -101,8 +83,7 @@ def _colours(pixels: Tensor, backbone: str) -> Tensor:
     colours = layers.Concatenate()([pixels] * 3)
     if backbone == "inception_v3":
         return colours
-    scale, offset = 0.5 / _IMAGENET_DEVIATION, (0.5 - _IMAGENET_MEAN) / _IMAGENET_DEVIATION
-    return layers.Rescaling(scale.tolist(), offset.tolist())(colours)
+    return layers.Rescaling(COLOUR_SCALE.tolist(), COLOUR_OFFSET.tolist())(colours)
 
 
 def _keras_stages(colours: Tensor, settings: RadiographSettings, weights: str) -> list[Tensor]:
@@ -121,36 +102,19 @@ def _keras_stages(colours: Tensor, settings: RadiographSettings, weights: str) -
             input_tensor=colours,
         )
     except Exception as error:  # Keras reports a failed download as a bare Exception
-        raise _no_weights(name, weights, error) from error
+        raise no_weights(name, weights, error) from error
     return [whole.get_layer(ends[stage]).output for stage in settings.stages]
 
 
 def _load_safetensors(backbone: keras.Model, name: str, weights: str) -> None:
     path = download_weights(name) if weights == "imagenet" else weights
-    load = load_dinov2_weights if name == "dinov2_small" else load_resnet_weights
     try:
-        load(backbone, load_file(path))
+        if name == "dinov2_small":
+            load_dinov2_weights(backbone, load_file(path).__getitem__)
+        else:
+            load_resnet_weights(backbone, load_file(path))
     except (SafetensorError, KeyError, ValueError, OSError) as error:
-        raise _no_weights(name, path, error) from error
-
-
-def _no_weights(name: str, weights: str, error: Exception) -> InputError:
-    cause = str(error).partition("\n")[0]
-    if name in _STAGE_ENDS:
-        kind, copy = "Keras's no-top .h5 file", ""
-    else:
-        repository, revision = HUB_WEIGHTS[name]
-        kind = f"the {_HUB_FILE} of {repository}"
-        copy = (
-            f" On a machine with no connection, run `hf download {repository} {_HUB_FILE} "
-            f"--revision {revision}` elsewhere, and copy ~/.cache/huggingface from there."
-        )
-    if weights == "imagenet":
-        return InputError(
-            f"The pretrained weights of {name} could not be downloaded ({cause}). Check the "
-            f"connection.{copy} Training also takes {kind}, as --set backbone_weights=FILE."
-        )
-    return InputError(f"{weights} does not hold weights of {name} ({cause}). Give {kind} for it.")
+        raise no_weights(name, path, error) from error
 
 
 def _freeze_lower_stages(backbone: keras.Model, settings: RadiographSettings) -> None:

@@ -1,13 +1,16 @@
-"""Whether an image is like those that a run learned from, and if not, what may be wrong with it.
+"""Whether an image is a frontal chest radiograph, and whether it is like those of training.
 
-A network answers for any picture. Two Gaussians, fitted to the validation images, say when that
-answer is worthless: one on a thumbnail, which knows where a chest is dark and bright, and one on
-the backbone's mean features, which knows what a radiograph is made of.
+A network answers for any picture. Two Gaussians say when one is strange: one on a thumbnail, one on
+the backbone's mean features. That alone is often just another hospital's film. It is taken for
+something else only if its features also don't lie where a chest has them.
+
+`xp` is NumPy, or `keras.ops` where a SavedModel takes the same steps.
 """
 
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 from zipfile import BadZipFile
 
 import numpy as np
@@ -16,21 +19,27 @@ from xcaps_keras.core.errors import InputError
 from xcaps_keras.core.files import atomic
 
 FAMILIARITY_FILE = "familiarity.npz"
-THUMBNAIL_SIDE = 16
+TRAITS = {"thumbnails": 16, "grids": 4}  # the sides that an image and its features are shrunk to
 FEWEST_IMAGES = 50
 DOUBTS = (
     "",
-    "is unlike the radiographs that the model learned from. Check that it is one frontal chest "
-    "radiograph, and no CT slice, lateral view or photograph",
+    "does not look like a frontal chest radiograph. It may be a lateral view, a CT slice or a "
+    "photograph",
     "looks inverted, with bone dark. Invert it",
     "looks rotated. Turn it so that the head is at the top",
     "looks inverted and rotated. Make bone bright, and put the head at the top",
+    "is a lateral view, as its header says. Give the frontal view",
 )
-_UNLIKE, _INVERTED, _ROTATED, _BOTH = range(1, 5)
+_UNLIKE, _INVERTED, _ROTATED, _BOTH, LATERAL_BY_HEADER = range(1, 6)
+_MENDS = np.array([0, *[_ROTATED] * 3, _INVERTED, *[_BOTH] * 3], np.int32)
+_TURNS = np.stack([np.rot90(np.arange(16**2).reshape(16, 16), turns).ravel() for turns in range(4)])
 _COMPONENTS = 32
 _HELD_OUT_PARTS = 5
 _MARGIN = 1.5  # beyond the distance that 99% of held-out images stay within
 _CLEARLY_NEARER = 0.7
+_LEAST_LIKENESS = 0.95  # of that which 98% of the images have to their mean
+
+Traits = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
@@ -61,36 +70,86 @@ class Gaussian:
         rest = variances[kept:].sum() / (len(mean) - kept)
         return cls(mean, axes[:kept], np.r_[variances[:kept], rest] + 1e-12, np.array(np.inf))
 
-    def distances(self, samples: np.ndarray) -> np.ndarray:
+    def distances(self, samples: Any, xp: Any = np) -> Any:
         """Squared Mahalanobis distances."""
         centred = samples - self.mean
-        along = (centred @ self.axes.T) ** 2
-        rest = (centred**2).sum(axis=-1) - along.sum(axis=-1)
-        return along @ (1 / self.variances[:-1]) + rest / self.variances[-1]
+        along = xp.matmul(centred, self.axes.T) ** 2
+        rest = xp.sum(centred**2, axis=-1) - xp.sum(along, axis=-1)
+        return xp.sum(along / self.variances[:-1], axis=-1) + rest / self.variances[-1]
+
+
+@dataclass(frozen=True)
+class Likeness:
+    """A pattern of features [row, column, channel], and the least cosine to it that passes."""
+
+    pattern: np.ndarray
+    limit: np.ndarray
+
+    @classmethod
+    def of_chest(cls, grids: np.ndarray) -> Self:
+        """Each image's own mean is taken off first, and with it most of a hospital's style."""
+        centred = _centred(grids)
+        chest = cls(_unit(_unit(centred).mean(axis=0)), np.array(np.inf))
+        return chest.passing(centred, 0.98, _LEAST_LIKENESS)
+
+    @classmethod
+    def between(cls, frontal: np.ndarray, lateral: np.ndarray) -> Self:
+        """From two views of the same chests, whose difference has nothing of their style."""
+        return cls(_unit(_unit(frontal).mean(0) - _unit(lateral).mean(0)), np.array(np.inf))
+
+    def passing(self, grids: np.ndarray, share: float, margin: float = 1.0) -> Self:
+        """With the limit lowered, if need be, until that share of `grids` passes."""
+        limit = margin * np.quantile(self.cosines(grids), 1 - share)
+        return replace(self, limit=np.minimum(self.limit, limit))
+
+    def cosines(self, grids: Any, xp: Any = np) -> Any:
+        return xp.sum(_unit(grids, xp) * self.pattern, axis=(1, 2, 3))
 
 
 @dataclass(frozen=True)
 class Familiarity:
     layout: Gaussian
     texture: Gaussian
+    chest: Likeness | None = None  # without it, every strange image is taken for something else
+    frontal: Likeness | None = None  # only a model that was shown lateral views has it
 
     @classmethod
-    def fit(cls, thumbnails: np.ndarray, textures: np.ndarray) -> Self:
-        return cls(Gaussian.fit(_layouts(thumbnails)), Gaussian.fit(textures))
+    def fit(cls, traits: Traits) -> Self:
+        layouts, grids = _layouts(traits["thumbnails"]), traits["grids"]
+        texture = Gaussian.fit(grids.mean(axis=(1, 2)))
+        return cls(Gaussian.fit(layouts), texture, Likeness.of_chest(grids))
 
-    def doubts(self, thumbnails: np.ndarray, textures: np.ndarray) -> np.ndarray:
-        """For each image an index into `DOUBTS`, which is 0 for a familiar one."""
-        turned = np.stack([_layouts(np.rot90(thumbnails, turns, (1, 2))) for turns in range(4)])
-        distances = self.layout.distances(np.concatenate([turned, -turned]))
-        as_given, nearest = distances[0], distances.min(axis=0)
-        mendable = (nearest < _CLEARLY_NEARER * as_given) & (nearest < self.layout.limit)
-        mends = np.array([0, *[_ROTATED] * 3, _INVERTED, *[_BOTH] * 3])[distances.argmin(axis=0)]
-        unlike = (as_given > self.layout.limit) | ~thumbnails.std(axis=(1, 2)).astype(bool)
-        unlike |= self.texture.distances(textures) > self.texture.limit
-        return np.where(mendable, mends, _UNLIKE * unlike)
+    def refitted(self, traits: Traits) -> Self:
+        """To another hospital's films. What passed for a frontal chest before still does."""
+        new = self.fit(traits)
+        chest = self.chest and self.chest.passing(_centred(traits["grids"]), 0.98, _LEAST_LIKENESS)
+        return replace(new, chest=chest or new.chest, frontal=self.frontal)
+
+    def judge(self, traits: Traits, xp: Any = np) -> dict[str, Any]:
+        """`unfamiliar`, an index into `DOUBTS` that is 0 for a frontal film; and for those,
+        whether they look like an `other_hospital`'s."""
+        grids, turned = traits["grids"], xp.take(_layouts(traits["thumbnails"], xp), _TURNS, 1)
+        distances = self.layout.distances(xp.concatenate([turned, -turned], axis=1), xp)
+        as_given, nearest = distances[:, 0], xp.min(distances, axis=1)
+        textures = self.texture.distances(xp.mean(grids, axis=(1, 2)), xp)
+        unlike = strange = (as_given > self.layout.limit) | (textures > self.texture.limit)
+        if self.chest:
+            unlike = strange & (self.chest.cosines(_centred(grids, xp), xp) < self.chest.limit)
+        if self.frontal:
+            unlike = unlike | (self.frontal.cosines(grids, xp) < self.frontal.limit)
+        is_turned = nearest < _CLEARLY_NEARER * as_given
+        doubts = xp.where(
+            is_turned & (nearest < self.layout.limit),
+            xp.take(_MENDS, xp.argmin(distances, axis=1)),
+            xp.where(unlike | is_turned, _UNLIKE, 0),
+        )
+        return {"unfamiliar": doubts, "other_hospital": strange & (doubts == 0)}
 
     def save(self, folder: Path) -> None:
-        arrays = {f"{name}_{key}": x for name, of in asdict(self).items() for key, x in of.items()}
+        parts = {name: part for name, part in asdict(self).items() if part}
+        arrays: dict[str, Any] = {
+            f"{name}_{key}": np.float32(x) for name, of in parts.items() for key, x in of.items()
+        }
         with atomic(folder / FAMILIARITY_FILE) as scratch:
             np.savez(scratch, **arrays)
 
@@ -99,17 +158,31 @@ class Familiarity:
         file = folder / FAMILIARITY_FILE
         try:
             with np.load(file) as stored:
-                layout, texture = (
-                    Gaussian(*(stored[f"{name}_{key}"] for key in Gaussian.__annotations__))
-                    for name in cls.__annotations__
+
+                def part(name: str, kind: Any) -> Any:
+                    return kind(*(np.float32(stored[f"{name}_{x.name}"]) for x in fields(kind)))
+
+                likenesses = (x for x in ("chest", "frontal") if f"{x}_limit" in stored)
+                return cls(
+                    *(part(name, Gaussian) for name in ("layout", "texture")),
+                    **{name: part(name, Likeness) for name in likenesses},
                 )
         except (OSError, ValueError, KeyError, EOFError, BadZipFile) as error:
             raise InputError(
-                f"{file} is missing or damaged. Restore it from a copy, or train that fold again."
+                "is missing or damaged. Restore it from a copy, or train that fold again.",
+                file=file,
             ) from error
-        return cls(layout, texture)
 
 
-def _layouts(thumbnails: np.ndarray) -> np.ndarray:
-    flat = thumbnails.reshape(len(thumbnails), -1)
-    return (flat - flat.mean(axis=1, keepdims=True)) / (flat.std(axis=1, keepdims=True) + 1e-6)
+def _layouts(thumbnails: Any, xp: Any = np) -> Any:
+    flat = xp.reshape(thumbnails, (-1, _TURNS.shape[1]))
+    centred = flat - xp.mean(flat, axis=1, keepdims=True)
+    return centred / (xp.std(flat, axis=1, keepdims=True) + 1e-6)
+
+
+def _centred(grids: Any, xp: Any = np) -> Any:
+    return grids - xp.mean(grids, axis=(1, 2), keepdims=True)
+
+
+def _unit(grids: Any, xp: Any = np) -> Any:
+    return grids / xp.sqrt(xp.sum(grids**2, axis=(-3, -2, -1), keepdims=True) + 1e-12)

@@ -1,57 +1,40 @@
-"""The one graph behind `predict` and the SavedModel: images -> probabilities, maps and boxes."""
+"""The graph behind `predict`, the SavedModel and the LiteRT copy: images -> scores, maps, boxes."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+import os
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import Self
 
 import keras
 import numpy as np
 import tensorflow as tf
 
+from xcaps_keras.core.errors import InputError
+from xcaps_keras.core.litert import Network as Traced
+from xcaps_keras.core.litert import keras_network, write_litert
+from xcaps_keras.core.networks import load_networks
+from xcaps_keras.core.runs import Run
 from xcaps_keras.ops.attention import paste, resize_maps, scale_maps
 from xcaps_keras.ops.regions import find_regions, finish_maps, placed_in
 from xcaps_keras.ops.squash import length
-from xcaps_keras.radiographs.model.familiarity import THUMBNAIL_SIDE
-from xcaps_keras.radiographs.model.network import Network
+from xcaps_keras.radiographs.model.familiarity import TRAITS
+from xcaps_keras.radiographs.model.feature_cache import FeatureCache
+from xcaps_keras.radiographs.model.network import Network, with_backbone
+from xcaps_keras.radiographs.model.outputs import SCORES, Arrays, at_level, of_folds
 from xcaps_keras.radiographs.settings import RadiographSettings
 
 Outputs = dict[str, tf.Tensor]
 
-SCORES = ("probabilities", "coarse", "fine")
-LOWEST_SCORE = 1e-6  # and the distance of the highest from 1, so that logits are finite
-LOCATIONS = ("maps", "boxes", "box_scores", "peaks")
-MEANINGS = {
-    "probabilities": "0..1 for each finding; distilled, if the model has two levels",
-    "coarse": "0..1 for each finding, from the whole image",
-    "fine": "0..1 for each finding, from its own crop",
-    "maps": "0..1 for each finding, stretched over the whole image",
-    "boxes": "x, y, width and height in the input's pixels, by finding; zeros pad the list",
-    "box_scores": "the finding's probability times the map's peak in the box",
-    "peaks": "x and y of the map's peak in each box, in the input's pixels",
-}
-
-
-def at_level(name: str, level: int) -> str:
-    return f"level{level}_{name}"
-
-
-def without_maps(outputs: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: values for name, values in outputs.items() if not name.endswith("maps")}
-
 
 class RadiographGraph:
-    """Averages probabilities and maps over folds and mirror views, then finds the boxes."""
+    """Gives each fold's uncalibrated scores, and the boxes of the folds' mean maps."""
 
-    def __init__(
-        self,
-        models: Sequence[keras.Model],
-        settings: RadiographSettings,
-        calibrations: Sequence[Mapping[str, Any]] = (),
-    ) -> None:
-        self._settings = settings
+    def __init__(self, models: Sequence[keras.Model], settings: RadiographSettings) -> None:
+        _refuse_fork()
+        self._settings, self.models = settings, models
         self.networks = [Network(model, settings) for model in models]
-        self._platt = [each.get("platt") for each in calibrations] or [None] * len(models)
-        self.levels = (1, 2) if settings.distillation else (1,)
-        self.views = (False, True) if settings.flip_averaging else (False,)  # mirrored or not
+        self._traced: dict[bool, Traced] = {}
         # Folds that share a frozen backbone need only one pass through it.
         first, *others = (network.backbone for network in self.networks)
         self.has_one_backbone = all(
@@ -59,52 +42,65 @@ class RadiographGraph:
             for other in others
         )
 
+    @classmethod
+    def load(cls, run: Run, folds: Sequence[int], settings: RadiographSettings) -> Self:
+        _refuse_fork()
+        return cls(with_backbone(load_networks(run, folds), settings), settings)
+
     def __call__(
-        self,
-        images: tf.Tensor,
-        sizes: tf.Tensor,
-        frames: tf.Tensor | None = None,
-        kept: tf.Tensor | None = None,
-        *,
-        locate: bool = True,
+        self, images: tf.Tensor, sizes: tf.Tensor, frames: tf.Tensor, kept: tf.Tensor | None = None
     ) -> Outputs:
         """Prepared `images`, their original `sizes` [n, 2] as height and width, and the `frames`
         [n, 4] that they were cut from. `kept` [n, views, ...] has the backbone's features."""
-        views = [tf.reverse(images, [2]) if mirrored else images for mirrored in self.views]
+        settings = self._settings
+        views = [tf.reverse(images, [2]) if mirrored else images for mirrored in settings.views]
         if kept is None:
             shared = [self.networks[0].features(view) for view in views]
         else:
-            shared = tf.unstack(tf.cast(kept, tf.float32), len(views), axis=1)
+            shared = tf.unstack(kept, len(views), axis=1)
         folds = []
-        for network, platt in zip(self.networks, self._platt, strict=True):
+        for network in self.networks:
             is_shared = self.has_one_backbone or network is self.networks[0]
             features = shared if is_shared else [network.features(view) for view in views]
             looks = [self._look(network, *seen) for seen in zip(views, features, strict=True)]
-            folds.append(self._calibrated(_mean([looks[0], *map(_mirrored, looks[1:])]), platt))
-        outputs = _mean(folds) | {
-            "thumbnails": tf.image.resize(images, (THUMBNAIL_SIDE,) * 2, "area")[..., 0],
-            "textures": tf.reduce_mean(shared[0], axis=(1, 2)),
+            folds.append(_mean([looks[0], *map(_mirrored, looks[1:])]))
+        outputs = {
+            "thumbnails": _shrunk(images, TRAITS["thumbnails"])[..., 0],
+            "grids": _shrunk(shared[0], TRAITS["grids"]),
         }
-        if not locate:
-            return without_maps(outputs)
-        for level in self.levels:
-            maps = outputs[at_level("maps", level)]
-            located = self._locate(maps, outputs["probabilities"], sizes, frames)
+        for name in filter(folds[0].__contains__, SCORES):
+            outputs[of_folds(name)] = tf.stack([fold.pop(name) for fold in folds], axis=1)
+        maps = _mean(folds)
+        for level in settings.levels:
+            located = self._locate(maps[at_level("maps", level)], sizes, frames)
             outputs |= {at_level(name, level): x for name, x in located.items()}
-        return outputs | {
-            name: outputs[at_level(name, self._settings.default_level)] for name in LOCATIONS
-        }
-
-    def _calibrated(self, outputs: Outputs, platt: Mapping[str, Any] | None) -> Outputs:
-        """`platt` has a slope and an intercept, by finding and kind of score."""
-        if platt is None:
-            return outputs
-        for name in filter(outputs.__contains__, SCORES):
-            lines = [platt[finding][name] for finding in self._settings.findings]
-            slopes, intercepts = np.array(lines, np.float32).T
-            scores = tf.clip_by_value(outputs[name], LOWEST_SCORE, 1 - LOWEST_SCORE)
-            outputs[name] = tf.sigmoid(tf.math.log(scores / (1 - scores)) * slopes + intercepts)
         return outputs
+
+    def answer(self, kept: np.ndarray | None, **inputs: np.ndarray) -> Arrays:
+        _refuse_fork()
+        if (has_kept := kept is not None) not in self._traced:
+            self._traced[has_kept] = keras_network(lambda **x: self(**x), self._shapes(has_kept))
+        return self._traced[has_kept](**inputs, **({"kept": kept} if has_kept else {}))
+
+    def feature_cache(self) -> FeatureCache:
+        return self.networks[0].feature_cache()
+
+    def in_keras(self) -> Self:
+        return self
+
+    def write_litert(self, file: Path, made_from: str) -> None:
+        """All that comes after the backbone."""
+        write_litert(file, lambda **x: self(**x), self._shapes(has_kept=True), made_from)
+
+    def _shapes(self, has_kept: bool) -> dict[str, tuple[int, ...]]:
+        side, first = self._settings.source_size, self.networks[0]
+        kept = {"kept": (len(self._settings.views), first.grid, first.grid, first.channels)}
+        return {
+            "images": (side, side, 1),
+            "sizes": (2,),
+            "frames": (4,),
+            **(kept if has_kept else {}),
+        }
 
     def _look(self, network: Network, images: tf.Tensor, features: tf.Tensor) -> Outputs:
         """Maps here are [n * findings, h, w], image by image."""
@@ -141,9 +137,7 @@ class RadiographGraph:
             at_level("maps", 2): close_maps,
         }
 
-    def _locate(
-        self, maps: tf.Tensor, probabilities: tf.Tensor, sizes: tf.Tensor, frames: tf.Tensor | None
-    ) -> Outputs:
+    def _locate(self, maps: tf.Tensor, sizes: tf.Tensor, frames: tf.Tensor) -> Outputs:
         settings = self._settings
 
         def by_finding(values: tf.Tensor) -> tf.Tensor:
@@ -151,7 +145,7 @@ class RadiographGraph:
 
         maps = finish_maps(maps, settings.map_smoothing)
         regions = find_regions(maps, settings.box_threshold, settings.max_boxes)
-        if frames is not None and settings.trim_borders:
+        if settings.trim_borders:
             frames = tf.repeat(frames, len(settings.findings), axis=0)
             maps, regions = paste(maps, frames, settings.map_size), placed_in(frames, regions)
         boxes, peaks, strengths = map(by_finding, regions)
@@ -161,9 +155,33 @@ class RadiographGraph:
         return {
             "maps": by_finding(maps),
             "boxes": tf.concat([corners, extents], axis=-1),
-            "box_scores": probabilities[..., None] * strengths,
+            "box_scores": strengths,
             "peaks": peaks,
         }
+
+
+@cache
+def _first_process() -> int:
+    return os.getpid()
+
+
+def _refuse_fork() -> None:
+    if _first_process() != os.getpid():
+        raise InputError(
+            "This process was forked after TensorFlow had started, and would wait for ever for "
+            'threads that it lacks. Start your workers with multiprocessing.get_context("spawn").'
+        )
+
+
+def _shrunk(grids: tf.Tensor, side: int) -> tf.Tensor:
+    """Means over equal areas, as products, since LiteRT has no such resizing."""
+    cells = grids.shape[1]
+    edges = np.arange(side + 1) * cells / side
+    weights = (
+        np.diff(np.clip(np.arange(cells + 1), edges[:-1, None], edges[1:, None])) * side / cells
+    )
+    weights = tf.constant(weights, grids.dtype)
+    return tf.einsum("xw,nywc->nyxc", weights, tf.einsum("yh,nhwc->nywc", weights, grids))
 
 
 def _mean(looks: Sequence[Outputs]) -> Outputs:

@@ -1,41 +1,56 @@
 """A trained radiograph model: findings and their locations, from pixels alone."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
 from itertools import islice
+from os import PathLike as OsPath
 from pathlib import Path
-from typing import Any, Self, cast
+from typing import TYPE_CHECKING, Any, Self, cast
 
-import keras
 import numpy as np
 import pandas as pd
-import tensorflow as tf
-from tqdm import tqdm
 
 from xcaps_keras.core.config import settings_of
 from xcaps_keras.core.errors import InputError
 from xcaps_keras.core.files import PathLike
-from xcaps_keras.core.networks import load_networks
-from xcaps_keras.core.runs import Run
-from xcaps_keras.core.saved_model import write_saved_model
+from xcaps_keras.core.litert import LiteModel, fingerprint, lite_or_keras
+from xcaps_keras.core.progress import progress
+from xcaps_keras.core.runs import MODEL_FILE, Run
 from xcaps_keras.core.schema import BOX_COLUMNS
+from xcaps_keras.radiographs.data.headers import is_lateral
 from xcaps_keras.radiographs.data.images import read_radiograph
-from xcaps_keras.radiographs.data.preparation import prepare
+from xcaps_keras.radiographs.data.preparation import Prepared, prepare
 from xcaps_keras.radiographs.data.table import RadiographTable
 from xcaps_keras.radiographs.data.views import View
-from xcaps_keras.radiographs.model.familiarity import DOUBTS, Familiarity
-from xcaps_keras.radiographs.model.graph import RadiographGraph, at_level, without_maps
-from xcaps_keras.radiographs.model.network import with_backbone
-from xcaps_keras.radiographs.model.serving import radiograph_signatures
-from xcaps_keras.radiographs.settings import RadiographSettings
+from xcaps_keras.radiographs.model.calls import Calls
+from xcaps_keras.radiographs.model.familiarity import DOUBTS, LATERAL_BY_HEADER, TRAITS, Familiarity
+from xcaps_keras.radiographs.model.lite import LiteGraph
+from xcaps_keras.radiographs.model.outputs import (
+    SCORES,
+    Arrays,
+    Calibration,
+    at_level,
+    finished,
+    is_picture,
+    joined,
+    of_folds,
+    without_maps,
+)
+from xcaps_keras.radiographs.settings import CALIBRATION_SETTINGS, RadiographSettings
 from xcaps_keras.radiographs.wording import DISCLAIMER
 
-Arrays = dict[str, np.ndarray]
+if TYPE_CHECKING:
+    import keras
 
+    from xcaps_keras.radiographs.model.graph import RadiographGraph
+
+LITE_FILE = "litert/heads.tflite"
+_REMAKE = "pip install --force-reinstall xcaps-keras"
 _SCENES_A_BATCH = 16
-_FOR_FAMILIARITY = ("thumbnails", "textures")
+_IMAGES_FOR_TRAITS = 1000
+
+_Input = tuple[Prepared, str | None]  # with its file
 
 
 @dataclass(frozen=True)
@@ -47,9 +62,8 @@ class RadiographPredictions:
     maps: dict[str, np.ndarray]  # image -> [finding, h, w], behind `boxes`
     sizes: pd.DataFrame  # width and height, by image
     failures: list[str]  # why each image that is missing above could not be read
-    doubts: dict[str, str] = field(
-        default_factory=dict
-    )  # why an image's answer is not to be trusted
+    doubts: dict[str, str] = field(default_factory=dict)  # why an image is no frontal film
+    other_hospital: list[str] = field(default_factory=list)  # frontal, but unlike training's
 
 
 class RadiographModel:
@@ -59,119 +73,96 @@ class RadiographModel:
         self,
         model_name: str,
         settings: RadiographSettings,
-        networks: list[keras.Model],
-        calibrations: list[dict[str, Any]],
+        networks: "list[keras.Model] | RadiographGraph | LiteGraph",
+        calibrations: Sequence[Calibration],
         familiarity: Familiarity | None = None,
     ) -> None:
         self.model_name = model_name
         self.settings = settings
         self.findings = settings.findings
-        self._networks = networks
+        self.calls = Calls(settings.findings, calibrations)
+        self.familiarity = familiarity
         self._calibrations = calibrations
-        self._familiarity = familiarity
-        self._graph = RadiographGraph(networks, settings, calibrations)
-        size, first = settings.source_size, self._graph.networks[0]
-        self._inputs = [
-            tf.TensorSpec((None, size, size, 1)),
-            tf.TensorSpec((None, 2), tf.int32),
-            tf.TensorSpec((None, 4)),
-            tf.TensorSpec(
-                (None, len(self._graph.views), first.grid, first.grid, first.channels), tf.float16
-            ),
-        ]
-        self._functions: dict[tuple[int, bool], Any] = {}
+        self._graph = _keras_graph()(networks, settings) if isinstance(networks, list) else networks
 
     @classmethod
     def load(cls, run: Run, folds: Sequence[int] | None = None) -> Self:
         folds = folds or run.finished_folds()
         settings = cast(RadiographSettings, settings_of(run))
         calibrations = [run.summary(fold)["calibration"] for fold in folds]
+
+        def in_keras() -> "RadiographGraph":
+            return _keras_graph().load(run, folds, settings)
+
+        has_copy = (run.path / LITE_FILE).exists() and list(folds) == run.finished_folds()
+        copy, made_from = (run.path / LITE_FILE, _made_from(run)) if has_copy else (None, "")
+        graph = lite_or_keras(copy, made_from, in_keras, remake=_REMAKE)
         has_familiarity = calibrations[0].get("familiarity")
         return cls(
             run.config.model,
             settings,
-            with_backbone(load_networks(run, folds), settings),
+            LiteGraph(graph, settings, in_keras) if isinstance(graph, LiteModel) else graph,
             calibrations,
             Familiarity.load(run.fold_folder(folds[0])) if has_familiarity else None,
         )
 
     @property
-    def checks_images(self) -> bool:
-        """Whether it can tell an image that is unlike those it learned from."""
-        return self._familiarity is not None
-
-    @property
-    def track_record(self) -> dict[str, dict[str, Any]]:
-        """How each finding's threshold did on the folds' validation images, where that was kept."""
-        folds = [each["validation"] for each in self._calibrations if "validation" in each]
-        records = {}
-        for finding in self.findings if folds else ():
-            rows = pd.DataFrame([fold[finding] for fold in folds])
-            aucs = rows.pop("auc").dropna()
-            counts = {key: int(total) for key, total in rows.sum().items()}
-            auc = float(aucs.mean()) if len(aucs) else None
-            records[finding] = counts | {"folds": len(folds), "auc": auc}
-        return records
-
-    @property
     def thresholds(self) -> dict[str, float]:
-        """The probability from which a finding counts as present, chosen on validation images."""
-        return {
-            finding: float(np.mean([each["thresholds"][finding] for each in self._calibrations]))
-            for finding in self.findings
-        }
+        """The probability from which a finding is called. It is 1 for one that never is."""
+        return self.calls.thresholds
 
-    def predict(self, images: Sequence[np.ndarray]) -> Arrays:
-        """Predict 2D arrays of any sizes and scale, bone bright. Axes begin [image, finding].
+    def predict(self, images: Sequence[np.ndarray | PathLike]) -> Arrays:
+        """Predict files, or 2D arrays of any sizes and scale with bone bright.
 
         Returns `probabilities`, `coarse`, `maps`, `boxes` (x, y, width, height), `box_scores` and
         `peaks` (x, y); the last four again as `level1_maps` and so on; and with distillation,
-        `fine` and `level2_maps` and so on. Zeros pad a finding's boxes to `max_boxes`.
-        `unfamiliar` [image] is above 0 for an image that is unlike those the run learned from.
+        `fine` and `level2_maps` and so on. Their axes begin [image, finding], and zeros pad a
+        finding's boxes. By image, `unfamiliar` is above 0 for what is no frontal radiograph,
+        `other_hospital` marks a frontal one that is unlike those of training, and `valid_input`
+        is false for a blank one, whose numbers are NaN.
         """
-        if not len(images):
-            raise InputError("There are no images to predict. Pass a list of 2D arrays.")
-        batches = self._batches((_checked(image), None) for image in images)
-        return self._judged(_join(list(batches)))
+        if isinstance(images, str | OsPath) or not len(images):
+            raise InputError("Pass a list of 2D arrays or of files, with one for each radiograph.")
+        return joined([*map(self._answer, self._batches(map(self._input, images)))])
 
-    def raw_outputs(self, paths: Sequence[str]) -> Arrays:
-        """What a fold is calibrated from: the graph's outputs, without maps and boxes."""
-        kept = self._kept_features(paths)
-        images = ((read_radiograph(path), kept(index)) for index, path in enumerate(paths))
-        return _join(list(self._batches(images, locate=False)))
+    def raw_outputs(self, images: Sequence[np.ndarray | PathLike]) -> Arrays:
+        """What a run is calibrated from: each fold's scores, and the traits of some images."""
+        step, batches = -(-len(images) // _IMAGES_FOR_TRAITS), []
+        inputs = map(self._input, progress(images, "Scoring", unit="image"))
+        for raw in self._batches(inputs, use_cache=True):
+            scores = {name: raw[name] for name in map(of_folds, SCORES) if name in raw}
+            batches.append(scores | {name: raw[name][::step].copy() for name in TRAITS})
+        return joined(batches)
 
     def predict_table(
         self, table: RadiographTable, keep_maps: bool = False, *, use_cache: bool = False
     ) -> RadiographPredictions:
         """Predict every image that can be read. Only the table's paths are used.
 
-        With `use_cache`, features that training has kept stand in for the backbone.
+        With `use_cache`, a frozen backbone's features are shared with training.
         """
         sizes: dict[str, tuple[int, ...]] = {}
         failures: list[str] = []
         paths = table.images["path"]
-        kept = self._kept_features(paths.tolist() if use_cache else [])
 
-        def readable() -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
-            progress = tqdm(
-                paths.items(), "Predicting", len(paths), leave=False, unit="image", disable=None
-            )
-            for index, (image, path) in enumerate(progress):
+        def readable() -> Iterator[_Input]:
+            for image, path in progress(paths.items(), "Predicting", len(paths), "image"):
                 try:
-                    pixels = read_radiograph(path)
+                    prepared, _ = self._input(path)
+                    refuse_blank(is_picture(prepared.image[None])[0], path)
                 except InputError as error:
                     failures.append(str(error))
                     continue
-                sizes[image] = pixels.shape[::-1]
-                yield pixels, kept(index)
+                sizes[image] = tuple(prepared.shape[::-1].tolist())
+                yield prepared, path
 
         batches, maps = [], []
-        for batch in self._batches(readable()):
-            batches.append(self._judged(without_maps(batch)))
+        for batch in map(self._answer, self._batches(readable(), use_cache)):
+            batches.append(without_maps(batch))
             maps += list(batch["maps"].astype(np.float16)) if keep_maps else []
         if not batches:
             raise InputError(" ".join([f"{table.source} has no readable image.", *failures[:10]]))
-        outputs, images = _join(batches), np.array(list(sizes), dtype=object)
+        outputs, images = joined(batches), np.array(list(sizes), dtype=object)
         levels = {"coarse": "coarse"}
         if self.settings.distillation:
             levels |= {"fine": "fine", "distilled": "probabilities"}
@@ -181,7 +172,7 @@ class RadiographModel:
             boxes=self.box_table(images, outputs),
             level_boxes={
                 f"level {level}": self.box_table(images, outputs, level)
-                for level in self._graph.levels
+                for level in self.settings.levels
             },
             maps=dict(zip(images, maps, strict=keep_maps)),
             sizes=pd.DataFrame(
@@ -193,15 +184,17 @@ class RadiographModel:
                 for image, doubt in zip(images, outputs["unfamiliar"], strict=True)
                 if doubt
             },
+            other_hospital=images[outputs["other_hospital"]].tolist(),
         )
 
-    def with_calls(self, frame: pd.DataFrame) -> pd.DataFrame:
-        """Predictions with each finding's threshold, and 1 or 0 for whether it is reached."""
-        columns = {}
+    def with_calls(self, predictions: RadiographPredictions) -> pd.DataFrame:
+        """The probabilities, each finding's threshold and call, and `unfamiliar`."""
+        frame, columns = predictions.frame, {}
         for finding, threshold in self.thresholds.items():
             columns[f"{finding} threshold"] = threshold
             columns[f"{finding} call"] = (frame[finding] >= threshold).astype(int)
-        return frame.assign(**columns)
+        unfamiliar = frame["image"].isin(predictions.doubts).astype(int)
+        return frame.assign(**columns, unfamiliar=unfamiliar)
 
     def box_table(self, images: Any, outputs: Arrays, level: int | None = None) -> pd.DataFrame:
         """The boxes in `predict`'s outputs, a row each, for the images with those names."""
@@ -223,6 +216,8 @@ class RadiographModel:
 
     def export(self, folder: PathLike) -> None:
         """Write a SavedModel that gives `predict`'s numbers."""
+        from xcaps_keras.radiographs.model.serving import write_radiograph_model
+
         metadata = {
             "task": "radiographs",
             "model": self.model_name,
@@ -230,63 +225,88 @@ class RadiographModel:
             "thresholds": self.thresholds,
             "disclaimer": DISCLAIMER,
         }
-        signatures = radiograph_signatures(self._graph, self.settings)
-        write_saved_model(Path(folder), self._networks, signatures, metadata)
+        graph = self._graph.in_keras()
+        write_radiograph_model(Path(folder), graph, self._finished, self.settings, metadata)
 
-    def _batches(
-        self, images: Iterable[tuple[np.ndarray, np.ndarray | None]], locate: bool = True
-    ) -> Iterator[Arrays]:
-        """Each image comes with its kept features, or all come with `None`."""
-        settings = self.settings
+    def _input(self, image: np.ndarray | PathLike) -> _Input:
+        path = str(Path(image).expanduser()) if isinstance(image, str | OsPath) else None
+        pixels = read_radiograph(path) if path else _checked(image)
+        return prepare(pixels, self.settings.source_size, self.settings.trim_borders), path
+
+    def _batches(self, inputs: Iterator[_Input], use_cache: bool = False) -> Iterator[Arrays]:
+        """What the graph gives, with what the pixels and the files' headers say themselves."""
+        settings, cache = self.settings, None
         on_image = settings.distillation and settings.peekaboo_on == "image"
         count = max(1, _SCENES_A_BATCH // len(self.findings)) if on_image else _SCENES_A_BATCH
-        how = settings.source_size, settings.trim_borders
-        prepared = ((*prepare(pixels, *how), features) for pixels, features in images)
-        while batch := list(islice(prepared, count)):
-            *inputs, kept = zip(*batch, strict=True)
-            tensors = [*map(tf.stack, inputs), *([] if kept[0] is None else [np.stack(kept)])]
-            outputs = self._function(len(tensors), locate)(*tensors)
-            yield {name: values.numpy() for name, values in outputs.items()}
-
-    def _function(self, inputs: int, locate: bool) -> Any:
-        """The graph on its first so many inputs, traced once."""
-        if (inputs, locate) not in self._functions:
-            self._functions[inputs, locate] = tf.function(
-                partial(self._graph, locate=locate),
-                input_signature=self._inputs[:inputs],
-                autograph=False,
-            )
-        return self._functions[inputs, locate]
-
-    def _kept_features(self, paths: Sequence[str]) -> Callable[[int], np.ndarray | None]:
-        """By an image's place in `paths`: its features if the cache holds them all, else `None`."""
-        graph, settings = self._graph, self.settings
-        is_frozen = graph.has_one_backbone and not settings.train_backbone
-        if paths and settings.cache_features and is_frozen:
+        is_frozen = self._graph.has_one_backbone and not settings.train_backbone
+        if use_cache and settings.cache_features and is_frozen:
             with suppress(InputError):  # a cache that can't be written only costs time
-                cache = graph.networks[0].feature_cache()
-                return lambda index: cache.features([View(paths[index], x) for x in graph.views])
-        return lambda _: None
+                cache = self._graph.feature_cache()
+        while batch := list(islice(inputs, count)):
+            prepared, paths = zip(*batch, strict=True)
+            images, sizes, frames = map(np.stack, zip(*prepared, strict=True))
+            kept = None
+            if cache and all(paths):
+                kept = cache.features([View(path, x) for path in paths for x in settings.views])
+                kept = kept.reshape(len(paths), -1, *cache.shape)
+            yield self._graph.answer(kept, images=images, sizes=sizes, frames=frames) | {
+                "valid_input": is_picture(images),
+                "lateral": np.array(
+                    [bool(x) and not settings.laterals and is_lateral(x) for x in paths]
+                ),
+            }
 
-    def _judged(self, outputs: Arrays) -> Arrays:
-        traits = [outputs.pop(name) for name in _FOR_FAMILIARITY]
-        doubts = self._familiarity.doubts(*traits) if self._familiarity else None
-        return outputs | {"unfamiliar": np.zeros(len(traits[0]), int) if doubts is None else doubts}
+    def _finished(self, raw: dict[str, Any], xp: Any = np) -> dict[str, Any]:
+        outputs = finished(raw, self.settings, self._calibrations, xp)
+        if self.familiarity:
+            return outputs | self.familiarity.judge(raw, xp)
+        none = xp.zeros_like(raw["thumbnails"][:, 0, 0], "int32")
+        return outputs | {"unfamiliar": none, "other_hospital": none > 0}
+
+    def _answer(self, raw: Arrays) -> Arrays:
+        outputs, valid = self._finished(raw), raw["valid_input"]
+        outputs["unfamiliar"] = np.where(raw["lateral"], LATERAL_BY_HEADER, outputs["unfamiliar"])
+        outputs["other_hospital"] &= ~raw["lateral"]
+        for name, values in outputs.items():
+            if values.dtype.kind == "f":
+                outputs[name] = np.where(valid, values.T, np.nan).T
+        return outputs | {"valid_input": valid}
 
     def _frame(self, images: np.ndarray, probabilities: np.ndarray) -> pd.DataFrame:
         columns = zip(self.findings, probabilities.astype(float).T, strict=True)
         return pd.DataFrame({"image": images, **dict(columns)})
 
 
-def _checked(image: np.ndarray) -> np.ndarray:
-    image = np.asarray(image, np.float32)
-    if image.ndim != 2 or not image.size or not np.isfinite(image).all():
-        raise InputError(
-            f"Expected a 2D array of finite grey levels, got one of shape {image.shape}. "
-            "Pass a list with one such array for each radiograph."
-        )
-    return image
+def refuse_blank(is_valid: bool, path: PathLike) -> None:
+    if not is_valid:
+        raise InputError("is blank: it has one grey level. Export it again.", file=Path(path))
 
 
-def _join(batches: list[Arrays]) -> Arrays:
-    return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
+def write_lite_copy(run: Run) -> None:
+    """For a run that is stored without its backbone, which must be the published DINOv2."""
+    settings = cast(RadiographSettings, settings_of(run))
+    graph = _keras_graph().load(run, run.finished_folds(), settings)
+    graph.write_litert(run.path / LITE_FILE, _made_from(run))
+
+
+def _made_from(run: Run) -> str:
+    """Calibration comes after the copy, so a calibrated run shares it."""
+    settings = {k: v for k, v in run.config.settings.items() if k not in CALIBRATION_SETTINGS}
+    return fingerprint([run.fold_folder(x) / MODEL_FILE for x in run.finished_folds()], settings)
+
+
+def _keras_graph() -> "type[RadiographGraph]":
+    from xcaps_keras.radiographs.model.graph import RadiographGraph  # with TensorFlow, so slow
+
+    return RadiographGraph
+
+
+def _checked(image: Any) -> np.ndarray:
+    with suppress(TypeError, ValueError):
+        image = np.asarray(image, np.float32)
+        if image.ndim == 2 and image.size and np.isfinite(image).all():
+            return image
+    raise InputError(
+        f"Expected a file or a 2D array of finite grey levels, got {type(image).__name__} "
+        f"{getattr(image, 'shape', '')}. Pass a list with one for each radiograph."
+    )

@@ -2,23 +2,39 @@
 
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from keras import ops
 
-from xcaps_keras.core.saved_model import Signature
+from xcaps_keras.core.saved_model import Signature, only_valid, write_saved_model
 from xcaps_keras.radiographs.data.preparation import MOST_FRAMES, cut, peeled, stretched
-from xcaps_keras.radiographs.model.graph import MEANINGS, Outputs, RadiographGraph
+from xcaps_keras.radiographs.model.graph import Outputs, RadiographGraph
+from xcaps_keras.radiographs.model.outputs import MEANINGS, is_picture
 from xcaps_keras.radiographs.settings import RadiographSettings
 
 _LUMA = (0.299, 0.587, 0.114)
 _PIXELS = "grey levels [image, row, column] on any scale, bone bright"
 
 
-def radiograph_signatures(
-    graph: RadiographGraph, settings: RadiographSettings
+Finish = Callable[[Outputs, Any], Outputs]  # what the graph gave, and `keras.ops` -> the answer
+
+
+def write_radiograph_model(
+    folder: Path,
+    graph: RadiographGraph,
+    finish: Finish,
+    settings: RadiographSettings,
+    metadata: dict[str, Any],
+) -> None:
+    signatures = _signatures(graph, finish, settings)
+    write_saved_model(folder, graph.models, signatures, metadata, maps=("maps",))
+
+
+def _signatures(
+    graph: RadiographGraph, finish: Finish, settings: RadiographSettings
 ) -> dict[str, Signature]:
     side = settings.source_size
     prepare = tf.function(
@@ -29,19 +45,27 @@ def radiograph_signatures(
     specs = (tf.TensorSpec((side, side, 1)), tf.TensorSpec((2,), tf.int32), tf.TensorSpec((4,)))
     # One function for all signatures, so that the network is traced and stored once.
     look = tf.function(
-        lambda images, sizes, frames: graph(images, sizes, frames),
+        lambda images, sizes, frames: finish(graph(images, sizes, frames), ops),
         input_signature=[tf.TensorSpec((None, *spec.shape), spec.dtype) for spec in specs],
         autograph=False,
     )
 
+    def checked(pixels: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        """What is no picture goes on as a blank one, so that it doesn't fail its batch."""
+        is_sound = (tf.size(pixels) > 0) & tf.reduce_all(tf.math.is_finite(pixels))
+        return prepare(tf.cond(is_sound, lambda: pixels, lambda: tf.zeros((1, 1))))
+
     def answer(pixels_of: Callable[[Any], tf.Tensor], requests: Any) -> Outputs:
-        prepared = tf.map_fn(lambda x: prepare(pixels_of(x)), requests, fn_output_signature=specs)
-        return {name: values for name, values in look(*prepared).items() if name in MEANINGS}
+        prepared = tf.map_fn(lambda x: checked(pixels_of(x)), requests, fn_output_signature=specs)
+        outputs = {name: values for name, values in look(*prepared).items() if name in MEANINGS}
+        outputs["unfamiliar"] = tf.cast(outputs["unfamiliar"] > 0, tf.int32)
+        return only_valid(outputs, is_picture(prepared[0], ops))
 
     def from_pixels(pixels: tf.Tensor) -> Outputs:
         return answer(lambda image: image, pixels)
 
     def from_padded(pixels: tf.Tensor, size: tf.Tensor) -> Outputs:
+        size = tf.where((size > 0) & (size <= tf.shape(pixels)[1:]), size, 0)
         return answer(lambda each: each[0][: each[1][0], : each[1][1]], (pixels, size))
 
     def from_files(image_bytes: tf.Tensor) -> Outputs:
@@ -84,11 +108,15 @@ def prepare_in_graph(pixels: tf.Tensor, size: int, trim: bool) -> tuple[tf.Tenso
 
 
 def _decoded(encoded: tf.Tensor) -> tf.Tensor:
-    """The grey levels [height, width] of a JPEG or a PNG."""
-    colours = tf.cond(
-        tf.io.is_jpeg(encoded),
+    """The grey levels [height, width] of a JPEG or a PNG; blank for any other file."""
+    as_jpeg = partial(tf.io.decode_jpeg, encoded, 3, dct_method="INTEGER_ACCURATE")
+    decoders = [
         # The accurate transform is the one that the file reader uses.
-        lambda: tf.cast(tf.io.decode_jpeg(encoded, 3, dct_method="INTEGER_ACCURATE"), tf.float32),
-        lambda: tf.cast(tf.io.decode_png(encoded, 3, tf.uint16), tf.float32),
-    )
+        (tf.io.is_jpeg(encoded), lambda: tf.cast(as_jpeg(), tf.float32)),
+        (
+            tf.strings.substr(encoded, 0, 4) == b"\x89PNG",
+            lambda: tf.cast(tf.io.decode_png(encoded, 3, tf.uint16), tf.float32),
+        ),
+    ]
+    colours = tf.case(decoders, lambda: tf.zeros((1, 1, 3)))
     return tf.reduce_sum(colours * _LUMA, axis=-1)

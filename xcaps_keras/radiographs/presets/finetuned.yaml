@@ -24,6 +24,7 @@ settings:
   crop_softness: 0.2
 
   calibrate: true
+  normal_call_share: 0.15
   map_source: evidence
   map_smoothing: 0.04
   box_threshold: 0.6

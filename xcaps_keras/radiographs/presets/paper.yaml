@@ -12,6 +12,7 @@ settings:
   epochs: 30
   patience: 5
   calibrate: true
+  normal_call_share: 0.15
 models:
   decaps: {}
   capsnet: &baseline

@@ -22,6 +22,7 @@ settings:
   crop_softness: 0.2
 
   calibrate: true
+  normal_call_share: 0.15
   map_source: evidence
   flip_averaging: true
   box_level: 1

@@ -1,44 +1,83 @@
-"""From a fold's scores on its validation images to probabilities and thresholds."""
+"""From scores on labelled images to probabilities, and to thresholds that are set together."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from scipy.special import expit, logit
 from sklearn.metrics import roc_auc_score, roc_curve
 
 from xcaps_keras.core.calibration import fit_platt
-from xcaps_keras.radiographs.model.graph import LOWEST_SCORE, SCORES
+from xcaps_keras.radiographs.model.calls import NEVER
+from xcaps_keras.radiographs.model.outputs import SCORES, calibrated, of_folds
 from xcaps_keras.radiographs.settings import RadiographSettings
 
+SUSPECTED = 0.2  # the share of images with a finding, where a reader has reason to look for it
 _COLLAPSED_SPREAD = 1e-3
 
 
 def calibrate(
-    outputs: Mapping[str, np.ndarray], targets: np.ndarray, settings: RadiographSettings
-) -> dict[str, Any]:
-    """Uncalibrated `outputs` and `targets` are [image, finding]; NaN marks an unknown label."""
-    raw = outputs["probabilities"]
-    result: dict[str, Any] = {
-        "thresholds": {},
-        "validation": {},
-        "collapsed": bool(len(raw) > 1 and np.ptp(raw, axis=0).max() < _COLLAPSED_SPREAD),
-        **({"platt": {}} if settings.calibrate else {}),
-    }
-    for index, finding in enumerate(settings.findings):
-        known = ~np.isnan(targets[:, index])
-        truth, scores = targets[known, index], raw[known, index].astype(float)
-        if settings.calibrate:
-            lines = result["platt"][finding] = {
-                name: fit_platt(truth, outputs[name][known, index])
+    raw: Mapping[str, np.ndarray], targets: np.ndarray, settings: RadiographSettings
+) -> list[dict[str, Any]]:
+    """Each fold's calibration. `targets` are [image, finding], with NaN for an unknown label."""
+    scores, findings = raw[of_folds("probabilities")], settings.findings
+    folds: list[dict[str, Any]] = [
+        {"collapsed": bool(len(each) > 1 and np.ptp(each, axis=0).max() < _COLLAPSED_SPREAD)}
+        for each in scores.swapaxes(0, 1)
+    ]
+    for place, fold in enumerate(folds if settings.calibrate else ()):
+        fold["platt"] = {
+            finding: {
+                name: fit_platt(*_known(targets[:, index], raw[of_folds(name)][:, place, index]))
                 for name in SCORES
-                if name in outputs
+                if of_folds(name) in raw
             }
-            slope, intercept = lines["probabilities"]
-            scores = expit(slope * _logits(scores) + intercept)
-        threshold = result["thresholds"][finding] = choose_threshold(truth, scores, settings)
-        result["validation"][finding] = _record(truth, scores, threshold)
-    return result
+            for index, finding in enumerate(findings)
+        }
+    probabilities = calibrated(raw, findings, folds)["probabilities"]
+    calls = fit_calls(probabilities, targets, settings, shared=len(folds) > 1)
+    return [fold | calls for fold in folds]
+
+
+def fit_calls(
+    probabilities: np.ndarray,
+    targets: np.ndarray,
+    settings: RadiographSettings,
+    normals: Sequence[np.ndarray] | None = None,
+    *,
+    shared: bool = False,
+) -> dict[str, Any]:
+    """The thresholds, and how each did. `normals` marks each hospital's normal images; by default
+    they are all those without a positive label. `shared` says that several folds get this fit."""
+    cases = [_known(*each) for each in zip(targets.T, probabilities.T, strict=True)]
+    cuts = np.array([choose_threshold(*case, settings) for case in cases])
+    if settings.normal_call_share and not settings.target_sensitivity:
+        cuts[[not can_judge(*case) for case in cases]] = NEVER
+        for normal in normals or [is_normal(targets)]:
+            cuts = _raised_together(cuts, probabilities[normal], settings.normal_call_share)
+    records = (
+        _record(*case, cut) | {"shared": shared} for case, cut in zip(cases, cuts, strict=True)
+    )
+    return {
+        "thresholds": dict(zip(settings.findings, cuts.tolist(), strict=True)),
+        "validation": dict(zip(settings.findings, records, strict=True)),
+    }
+
+
+def is_normal(targets: np.ndarray) -> np.ndarray:
+    return ~(targets == 1).any(axis=1) & (targets == 0).any(axis=1)
+
+
+def can_judge(truth: np.ndarray, scores: np.ndarray) -> bool:
+    """Whether most calls are right at the threshold that finds half of the cases.
+
+    A rare finding is judged as if `SUSPECTED` of the images had it. Among all images, most calls
+    of it are wrong even for a good model.
+    """
+    if len(set(truth)) < 2:
+        return False
+    false_rates, true_rates, _ = roc_curve(truth, scores, drop_intermediate=False)
+    half, share = np.argmax(true_rates >= 0.5), max(truth.mean(), SUSPECTED)
+    return bool(share * true_rates[half] >= (1 - share) * false_rates[half])
 
 
 def choose_threshold(truth: np.ndarray, scores: np.ndarray, settings: RadiographSettings) -> float:
@@ -57,6 +96,20 @@ def choose_threshold(truth: np.ndarray, scores: np.ndarray, settings: Radiograph
     return float(cuts[best : best + 2].mean())  # midway to the next score below
 
 
+def _raised_together(cuts: np.ndarray, normal: np.ndarray, share: float) -> np.ndarray:
+    """Allow every finding the same number of false calls on the `normal` images: the most that
+    leave no more than `share` of them with any call."""
+    for highest in np.sort(normal.astype(float), axis=0)[-int(share * len(normal)) - 1 :]:
+        cuts = np.maximum(cuts, np.minimum(highest + 1e-6, NEVER))
+        if (normal >= cuts).any(axis=1).mean() <= share:
+            break
+    return cuts
+
+
+def _known(truth: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return truth[~np.isnan(truth)], scores[~np.isnan(truth)].astype(float)
+
+
 def _record(truth: np.ndarray, scores: np.ndarray, threshold: float) -> dict[str, Any]:
     called = scores >= threshold
     return {
@@ -66,7 +119,3 @@ def _record(truth: np.ndarray, scores: np.ndarray, threshold: float) -> dict[str
         "false_calls": int(called[truth == 0].sum()),
         "auc": float(roc_auc_score(truth, scores)) if len(set(truth)) == 2 else None,
     }
-
-
-def _logits(scores: np.ndarray) -> np.ndarray:
-    return logit(np.clip(scores.astype(float), LOWEST_SCORE, 1 - LOWEST_SCORE))

@@ -15,6 +15,8 @@ from xcaps_keras.ops.losses import margin_loss
 from xcaps_keras.ops.templates import moved_templates, template_loss
 from xcaps_keras.radiographs.data.pipeline import mirror
 from xcaps_keras.radiographs.data.table import RadiographTable
+from xcaps_keras.radiographs.evaluate.map_gains import map_gains
+from xcaps_keras.radiographs.model.calls import NEVER
 from xcaps_keras.radiographs.model.familiarity import FEWEST_IMAGES, Familiarity
 from xcaps_keras.radiographs.model.network import Network, build_radiograph_model
 from xcaps_keras.radiographs.model.predictor import RadiographModel
@@ -123,13 +125,18 @@ class RadiographTask:
         first = self.size("train")
         predictor = RadiographModel(self._name, self._settings, [model], [])
         outputs = predictor.raw_outputs(self._paths[first:])
-        calibration = calibrate(outputs, self._targets[first:], self._settings)
+        (calibration,) = calibrate(outputs, self._targets[first:], self._settings)
+        calibration["maps"] = map_gains(
+            predictor, self._table, self._split.train, self._split.validation
+        )
         positives = {name: each["positives"] for name, each in calibration["validation"].items()}
-        if warning := few_positives_warning(positives):
+        if warning := few_positives_warning(positives, "Give more, or raise validation_share."):
             logger.warning(warning)
+        if never := [x for x, cut in calibration["thresholds"].items() if cut == NEVER]:
+            logger.warning("Never called, as most calls would be wrong: %s.", ", ".join(never))
         has_enough = self.size("validation") >= FEWEST_IMAGES
         if has_enough:
-            Familiarity.fit(outputs["thumbnails"], outputs["textures"]).save(folder)
+            Familiarity.fit(outputs).save(folder)
         else:
             logger.info(
                 "With under %d validation images, the run can't warn of an inverted, rotated or "
