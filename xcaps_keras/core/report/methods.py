@@ -40,6 +40,10 @@ def methods_paragraph(run: Run, folds: Sequence[int]) -> str:
         )
     else:
         inputs = _nodule_inputs if config.task == "nodules" else _radiograph_inputs
+        start = Path(settings.get("initial_run", "")).name
+        if start:
+            earlier = "an earlier training" if run.is_shipped else f"the run {start}"
+            sentences.append(f"The weights began as those of {earlier}.")
         sentences += [*inputs(settings), *_optimisation(settings)]
     return " ".join([*sentences, *([f"The software was {', '.join(used)}."] if used else [])])
 
@@ -47,11 +51,9 @@ def methods_paragraph(run: Run, folds: Sequence[int]) -> str:
 def _nodule_inputs(settings: Mapping[str, Any]) -> list[str]:
     field = f"{settings['field_mm']:g} mm" if settings["crop"] == "field" else "the outline's box"
     shown = "axial CT slice" if settings["pixels"] == "ct" else "outline, with no CT pixels,"
-    start = Path(settings["initial_run"]).name
     return [
         f"The input was one {shown} of {field}, at {settings['patch_size']} pixels a side, with "
         f"random flips and rotations of up to {settings['rotation_degrees']:g} degrees.",
-        f"The weights began {f'as those of the run {start}' if start else 'at random'}.",
     ]
 
 
@@ -69,10 +71,12 @@ def _optimisation(settings: Mapping[str, Any]) -> list[str]:
     decay = settings["weight_decay"]
     optimiser = f"AdamW (weight decay {decay:g})" if decay else "Adam"
     averaged = ", as a moving average" if settings["weight_averaging"] else ""
+    length = f"{settings['epochs']} epochs"
+    if settings["patience"] < settings["epochs"]:
+        length += f", or until {settings['patience']} had passed without a lower validation loss"
     return [
         f"The optimiser was {optimiser}, at a learning rate of {settings['learning_rate']:g} "
         f"{_SCHEDULES[settings['schedule']]}, on batches of {settings['batch_size']}.",
-        f"Training ran for at most {settings['epochs']} epochs with seed {settings['seed']}, and "
-        f"stopped after {settings['patience']} without a lower validation loss.",
+        f"Training ran for {length}, with seed {settings['seed']}.",
         f"The weights with the lowest validation loss were kept{averaged}.",
     ]

@@ -109,6 +109,8 @@ def headline(run: Mapping[str, Any]) -> str:
         ]
         figure = value if model[metric]["value"] is None else f"{value} ({low} to {high})"
         lines.append(f"  {LABELS[metric]:<14}{figure:<25}{'; '.join(baselines)}".rstrip())
+        if metric == "auc" and len(run.get("findings", ())) > 1:
+            lines.append("  That is the mean over the findings. The report has each one's AUC.")
     if auc := run["over_folds"].get("auc"):
         spread = f"{number(auc['mean'])} ± {number(auc['sd'])}"
         lines.append(f"  AUC, mean ± SD over {auc['count']} folds: {spread}")
