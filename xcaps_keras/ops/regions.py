@@ -36,7 +36,8 @@ def find_regions(maps: Tensor, threshold: float, count: int) -> Regions:
     remaining = ops.cast(maps >= threshold, "float32")
     found = []
     for _ in range(count):
-        peak = ops.argmax(ops.reshape(ranks * remaining, (-1, len(centres))), axis=1)
+        # Keras's argmax works on the bits of a number, which LiteRT can't.
+        peak = ops.top_k(ops.reshape(ranks * remaining, (-1, len(centres))), 1)[1][:, 0]
         seed = ops.reshape(ops.one_hot(peak, len(centres)), (-1, *shape)) * remaining
         region = _flood(seed, remaining)
         remaining -= region
