@@ -6,14 +6,14 @@ from types import SimpleNamespace
 import pandas as pd
 import pytest
 
-from data_prep.lidc import cohort_series
+from data_prep.lidc.database import slice_counts
 from xcaps_keras import InputError, download_lidc
 from xcaps_keras.api import download
 
 
 @pytest.fixture(scope="module")
 def uids():
-    return cohort_series()
+    return sorted(slice_counts())[:638]
 
 
 @pytest.fixture
@@ -66,11 +66,13 @@ def test_a_download_that_ends_early_is_an_error(client, tmp_path):
 
 
 @pytest.mark.parametrize("is_listed", [True, False])
-def test_a_scan_that_lacks_files_is_an_error(client, tmp_path, is_listed):
+def test_a_scan_that_lacks_files_is_an_error(client, uids, tmp_path, is_listed):
     client.files = 2
     if not is_listed:
         del client.index["instanceCount"]
-    with pytest.raises(InputError, match=f"has 2 of its {3 if is_listed else 133} files"):
+    with pytest.raises(
+        InputError, match=f"has 2 of its {3 if is_listed else slice_counts()[uids[0]]} files"
+    ):
         download_lidc(tmp_path, first=1, confirm=True)
 
 

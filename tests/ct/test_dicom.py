@@ -219,6 +219,13 @@ def test_high_throughput_jpeg_2000(slices, tmp_path):
     assert_clean(packed(slices, tmp_path, pydicom.uid.HTJ2KLossless, encode))
 
 
+def test_jpeg_ls(slices, tmp_path):
+    for one in slices:
+        one.PixelRepresentation = 0
+        one.compress(pydicom.uid.JPEGLSLossless)
+    assert_clean(saved(slices, tmp_path))
+
+
 def twelve_bit_jpeg(plane):
     return imagecodecs.jpeg8_encode(plane.astype(np.uint16), 100, bitspersample=12)
 

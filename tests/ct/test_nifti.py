@@ -62,6 +62,11 @@ def test_the_sform_wins_over_a_different_qform_with_a_note(tmp_path):
     assert_placed(read_scan(save(tmp_path / "qform.nii", sform=None, qform=moved)), moved)
 
 
+def test_two_voxel_sizes_in_one_header_are_refused(tmp_path):
+    with pytest.raises(InputError, match="different voxel sizes"):
+        read_scan(save(tmp_path / "ct.nii", qform=AFFINE * (1, 1, 2, 1)))
+
+
 def test_scaling_byte_order_and_stated_units_are_applied(tmp_path):
     stored = (VOXELS + 1024).astype(np.uint16) * 2
     assert_placed(read_scan(save(tmp_path / "a.nii", stored, scl_slope=0.5, scl_inter=-1024)))

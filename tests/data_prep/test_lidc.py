@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 import SimpleITK as sitk
 
-from data_prep.lidc import is_lidc_tree, outlines_table
+from data_prep.lidc import cohort_series, is_lidc_tree, outlines_table
 from data_prep.lidc.database import annotated_scans
 from data_prep.lidc.nodules import nodules_of
 from tests import ct_files
@@ -65,6 +65,11 @@ def test_the_outlines_have_the_published_counts(outlines):
     assert (len(cohort), (cohort["malignancy"] > 3).sum()) == (1180, 518)
     assert outlines.notes[0].startswith("14 of the nodules")
     assert (outlines.patch(IDS[1]).image == -1024).all()
+
+
+def test_the_cohort_lies_in_638_scans(outlines, monkeypatch):
+    monkeypatch.setattr("data_prep.lidc.outlines.outlines_table", lambda: outlines)
+    assert len(set(cohort_series())) == 638
 
 
 def test_ids_and_scores_are_those_of_the_shared_table(outlines, real_data):

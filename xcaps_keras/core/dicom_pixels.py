@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -174,7 +174,7 @@ def _decoded(dataset: "Dataset", frame: int) -> np.ndarray:
     if _END_OF_IMAGE not in packed[-len(packed) // 8 :]:  # libjpeg would fill in the rest
         raise TagError("its pixels are cut short")
     is_jpeg = dataset.file_meta.TransferSyntaxUID in _JPEGS
-    decode = imagecodecs.jpeg8_decode if is_jpeg else imagecodecs.jpeg2k_decode
+    decode: Any = imagecodecs.jpeg8_decode if is_jpeg else imagecodecs.jpeg2k_decode
     width = dataset.BitsAllocated // 8
     # With room for the stated size alone, a stream that claims more is refused before it is read.
     stored = decode(

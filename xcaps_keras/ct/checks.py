@@ -64,7 +64,7 @@ def check_hounsfield(voxels: np.ndarray, path: Path) -> None:
 def _is_flat(voxels: np.ndarray) -> bool:
     """In labels most neighbours are equal, and in a CT on any scale they are not."""
     rows = voxels[:: math.ceil(len(voxels) / 32)]
-    return 10 * np.count_nonzero(rows[..., 1:] != rows[..., :-1]) < rows.size
+    return bool(10 * np.count_nonzero(rows[..., 1:] != rows[..., :-1]) < rows.size)
 
 
 def _shift(voxels: np.ndarray, padding: float) -> str | None:

@@ -80,8 +80,10 @@ def _is_ras(rows: pd.DataFrame, columns: list[str], file: Path) -> np.ndarray:
     is_lps = pd.Series("lps" in stated, rows.index)
     for name in system_columns(rows):
         cells = rows[name].str.lower()
-        cause = f"{name} is neither LPS nor RAS. Give one of the two, and millimetres."
-        refuse_rows(file, ~cells.isin(["ras", "lps", "world"]), lambda _, cause=cause: cause)
+        is_unknown = ~cells.isin(["ras", "lps", "world"])
+        refuse_rows(
+            file, is_unknown, lambda _: "the position is in neither LPS nor RAS. Convert it."
+        )
         is_ras, is_lps = is_ras | (cells == "ras"), is_lps | (cells == "lps")
     if (is_ras & is_lps).any():
         raise InputError("says both RAS and LPS of its positions. Remove the wrong one.", file=file)

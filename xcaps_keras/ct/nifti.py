@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from xcaps_keras.core.errors import InputError
 from xcaps_keras.core.files import atomic
 from xcaps_keras.ct.volume_header import (
     VolumeHeader,
@@ -25,7 +26,7 @@ _VERSIONS = {348: 1, 540: 2}  # by the header's length, which comes first
 _MM_PER_UNIT = {1: 1000.0, 3: 0.001}  # metres and microns; millimetres otherwise
 _SWAP_RAS_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
 _MOST_TRAILING_BYTES = 2**24
-_FORMS_AGREE_MM = 1.0
+_FORMS_AGREE_MM, _SIZES_AGREE = 1.0, 0.02
 _FAULTS = (OSError, EOFError, zlib.error, ValueError, KeyError, OverflowError)
 
 
@@ -99,6 +100,14 @@ def _placed(header: Any, size: tuple[int, ...], path: Path) -> tuple[np.ndarray,
     affine = header.get_best_affine()
     notes = []
     if header["sform_code"] and header["qform_code"] and _forms_differ(header, size):
+        sides = np.linalg.norm(affine[:3, :3], axis=0)
+        is_blank = np.allclose(sides, 1) and not affine[:3, 3].any()  # the user states its size
+        if not (is_blank or np.allclose(sides, steps, rtol=_SIZES_AGREE)):
+            raise InputError(
+                "has a header whose sform and qform give different voxel sizes, so it is not known "
+                "which is right. Convert the scan again, or correct one of the two.",
+                file=path,
+            )
         notes.append(
             "The header's sform and qform place the scan differently. The sform is used, as in "
             "nibabel; a position from a program that uses the qform means another place."

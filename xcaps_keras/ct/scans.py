@@ -63,7 +63,6 @@ class Scan:
     notes: tuple[str, ...] = ()
     series: Series | None = None  # of a DICOM scan, with its slices in the stored order
     is_oriented: bool = True  # whether the header says where the patient's sides are
-    stated_spacing: tuple[float, ...] | None = None  # what stands in for a blank header
 
     @cached_property
     def spacing(self) -> tuple[float, float]:
@@ -310,8 +309,8 @@ def _scan_of_volume(header: VolumeHeader) -> Scan:
     voxels, affine = to_lps(stored, header.affine)
     placed = (voxels.shape[1:], affine[:3, :3], _origins(affine, len(voxels)))
     as_stored = (header.affine[:3, :3], _origins(header.affine, len(stored)), header.size)
-    known = (header.notes, None, header.has_directions, header.stated)
-    return Scan(header.path, voxels.__getitem__, *placed, *as_stored, *known)
+    scan = Scan(header.path, voxels.__getitem__, *placed, *as_stored, header.notes)
+    return replace(scan, is_oriented=header.has_directions)
 
 
 def _origins(affine: np.ndarray, count: int) -> np.ndarray:

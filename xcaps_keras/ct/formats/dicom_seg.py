@@ -23,8 +23,7 @@ def segmentation(
     number_of[[nodule.label for nodule in nodules]] = range(1, len(nodules) + 1)
     outlined = np.flatnonzero(labels.any(axis=(1, 2)))
     if source.frames is None:
-        span = slice(outlined[0], outlined[-1] + 1)
-        headers, pixels = source.headers[span], number_of[labels[span]]
+        headers, pixels = [source.headers[at] for at in outlined], number_of[labels[outlined]]
     else:
         headers = source.headers
         pixels = np.zeros((int(headers[0].NumberOfFrames), *labels.shape[1:]), number_of.dtype)

@@ -3,7 +3,7 @@
 import itertools
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -50,11 +50,11 @@ def read_label_image(file: Path, scan: Scan) -> Marks:
     steps = np.linalg.norm(affine[:3, :3], axis=0)
     for (index, value), (inside, box) in regions.items():
         name, meaning = described.get((index, value), _Described())
-        label, parts = value if layers.shape[-1] == 1 else None, []
+        parts: Sequence[tuple[int | None, np.ndarray, np.ndarray]] = []
         if meaning == "other" or (len(regions) > 1 and widest_part_mm(inside, steps) > WIDEST_MM):
             found.others.append(name or f"label {value}")
         elif len(regions) > 1:
-            parts = [(label, inside, affine @ box)]
+            parts = [(value if layers.shape[-1] == 1 else None, inside, affine @ box)]
         else:
             connected, count = ndimage.label(inside, TOUCHING)
             check_count(count, file, "separate parts")
@@ -126,7 +126,7 @@ def _as_labels(voxels: np.ndarray, file: Path) -> np.ndarray:
         return (voxels >= 0.5).view(np.uint8)
     values: set[float] = set()
     for plane in voxels:
-        new = np.unique(plane[plane != 0])
+        new = np.unique(plane[plane != 0]).astype(float)
         whole = np.rint(new)
         is_label = (whole >= 0) & (whole <= _LARGEST_LABEL) & (np.abs(new - whole) < _ROUNDING)
         if not is_label.all():

@@ -26,7 +26,7 @@ def read_structures(structures: Dataset, file: Path, found: Segments) -> None:
         each.get("ReferencedROINumber"): text_in(each, "RTROIInterpretedType")
         for each in structures.get("RTROIObservationsSequence", ())
     }
-    drawn = defaultdict(list)
+    drawn: dict[int, list[Dataset]] = defaultdict(list)
     for each in structures.ROIContourSequence:
         drawn[each.ReferencedROINumber] += each.get("ContourSequence") or ()
     spaces = {
