@@ -15,6 +15,20 @@ SEARCH_MM = 5.0  # how far from a nodule's edge a point may lie
 class Body:
     corner: Voxel  # where `inside` starts in the scan
     inside: np.ndarray  # bool [slice, row, column], with at least one voxel
+    # Each slice's area in pixels, with partial ones counted in part. Without it, all are whole.
+    partial_areas: Mapping[int, float] | None = None
+
+    @classmethod
+    def of_shares(cls, corner: Voxel, shares: np.ndarray) -> Self:
+        """From the share of each voxel that the nodule fills, of which one is at least a half."""
+        voxels = np.argwhere(shares >= 0.5)
+        low, high = voxels.min(axis=0), voxels.max(axis=0) + 1
+        areas = dict(enumerate(shares.sum(axis=(1, 2)).tolist(), corner.slice))
+        return cls(
+            Voxel(*(low + corner).tolist()),
+            shares[tuple(map(slice, low, high))] >= 0.5,
+            {at: area for at, area in areas.items() if area},
+        )
 
     @classmethod
     def of_sections(cls, sections: Mapping[int, np.ndarray]) -> Self:
@@ -35,8 +49,18 @@ class Body:
         }
 
     @property
+    def areas(self) -> Mapping[int, float]:
+        """In pixels, by slice."""
+        return self.partial_areas or {at: len(pixels) for at, pixels in self.sections.items()}
+
+    @property
     def largest_slice(self) -> int:
         areas = self.inside.sum(axis=(1, 2))
+        if self.partial_areas:
+            first = self.corner.slice
+            areas = (areas > 0) * [
+                self.partial_areas.get(first + at, 0) for at in range(len(areas))
+            ]
         largest = np.flatnonzero(areas == areas.max())
         return self.corner.slice + int(largest[len(largest) // 2])
 

@@ -18,6 +18,7 @@ class Measured:
     values: dict[str, float | None]
     long_axis: np.ndarray | None = None  # its two ends, in LPS mm
     short_axis: np.ndarray | None = None
+    diameter_mm: float | None = None  # of the circle with the largest section's area
 
 
 UNMEASURED = Measured(dict.fromkeys(MEASUREMENTS))
@@ -35,15 +36,20 @@ def measure(body: Body, scan: Scan) -> Measured:
     volume = None
     if len(scan.origins) > 1:
         thickness = np.gradient(scan.heights)
-        volume = sum(len(sections[at]) * thickness[at] for at in sections) * np.prod(spacing)
+        volume = sum(area * thickness[at] for at, area in body.areas.items()) * np.prod(spacing)
     lengths = [np.linalg.norm(ends[1] - ends[0]) for ends in (long_ends, short_ends)]
     values = [*lengths, volume, clip_hounsfield(np.concatenate(densities)).mean()]
+    long_points, short_points = (
+        positions_of(scan, widest, ends / spacing) for ends in (long_ends, short_ends)
+    )
     return Measured(
         {
             name: None if value is None else round(float(value), 2)
             for name, value in zip(MEASUREMENTS, values, strict=True)
         },
-        *(positions_of(scan, widest, ends / spacing) for ends in (long_ends, short_ends)),
+        long_points,
+        short_points,
+        float(2 * np.sqrt(body.areas[body.largest_slice] * np.prod(spacing) / np.pi)),
     )
 
 

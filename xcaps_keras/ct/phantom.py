@@ -18,6 +18,7 @@ _NOISE_HU = 20
 _MOTTLE_HU = 20
 _BLUR_PIXELS = 0.7
 _LETTERING_HU = 300
+_APEX_MM = 105
 
 Vector = tuple[float, float, float]
 # Millimetres outside a shape, negative inside it, at x, y and z.
@@ -78,9 +79,8 @@ def _chest(x: np.ndarray, y: np.ndarray, z: float, in_lungs: np.ndarray) -> np.n
         """The share of its full width that a rounded organ has at this height."""
         return max(1 - ((z - middle) / reach) ** 2, 1e-6) ** 0.5
 
-    taper = level(-30, 135) ** 0.6 if z > -30 else 1.0
     skin = np.abs(x / 165) ** 2.6 + np.abs((y - 8) / 108) ** 2.6
-    cage = np.abs(x / (30 + 104 * taper)) ** 2.4 + np.abs((y - 8) / (22 + 62 * taper)) ** 2.4
+    cage = _cage(x, y, z)
     plane = np.full(skin.shape, _AIR, np.float32)
     plane[skin < 1] = _MUSCLE
     plane[(skin < 0.96) & (skin > 0.78)] = _FAT
@@ -92,9 +92,8 @@ def _chest(x: np.ndarray, y: np.ndarray, z: float, in_lungs: np.ndarray) -> np.n
     heart = oval(18, -30, 58 * level(-35, 62), 44 * level(-35, 62))
     middle = (np.abs(x) < 16 + 12 * np.cos(y / 45) ** 2) | heart | oval(0, 66, 30, 34)
     middle |= oval(24, 34, 16, 16)
-    domes = (z < -68 - ((x + 66) ** 2 + y**2) / 130) | (z < -78 - ((x - 70) ** 2 + y**2) / 130)
     plane[(cage < 1) & middle & (y < 45)] = _FAT / 2
-    lungs = (cage < 1) & ~middle & ~domes & (taper > 0.1)
+    lungs = (cage < 1) & ~middle & (z >= _diaphragm(x, y)) & (z < _APEX_MM)
     plane[lungs] = in_lungs[lungs]
     plane[heart | (oval(24, 34, 12, 12) & (z < 55))] = _BLOOD
     if z > 15:
@@ -107,31 +106,51 @@ def _chest(x: np.ndarray, y: np.ndarray, z: float, in_lungs: np.ndarray) -> np.n
     return plane
 
 
+def _cage(x: np.ndarray, y: np.ndarray, z: float) -> np.ndarray:
+    """Under 1 inside the chest wall."""
+    taper = max(1 - (max(z + 30, 0) / (_APEX_MM + 30)) ** 2, 1e-6) ** 0.3
+    return np.abs(x / (30 + 104 * taper)) ** 2.4 + np.abs((y - 8) / (22 + 62 * taper)) ** 2.4
+
+
+def _diaphragm(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Its height: two domes, and the floor of the recesses around them."""
+    right, left = -68 - ((x + 66) ** 2 + y**2) / 130, -78 - ((x - 70) ** 2 + y**2) / 130
+    return np.maximum(np.maximum(right, left), -104)
+
+
 def _grow_vessels(volume: np.ndarray, side: int, random: np.random.Generator) -> None:
-    """Trees that fork and thin outward from one hilum, and keep clear of the nodules."""
+    """Trees that fork and thin outward from one hilum, and keep clear of the pleura and the nodules."""
     hilum = np.array([side * 26.0, 8.0, 5.0])
     trunks = [(0.6, 0, 1), (0.7, -0.7, 0.4), (0.7, 0.8, 0.4), (1, 0, 0), (0.8, -0.6, -0.5)]
     trunks += [(0.6, 0.7, -0.6), (0.6, 0.1, -1)]
-    twigs = [(hilum, np.multiply(trunk, (side, 1, 1)), 3.6) for trunk in trunks]
+    twigs = [(hilum, np.multiply(trunk, (side, 1, 1)), 3.0, True) for trunk in trunks]
     while twigs:
-        start, direction, radius = twigs.pop()
-        direction = direction / np.linalg.norm(direction)
-        end = start + direction * (10 + 5.5 * radius) * random.uniform(0.7, 1.2)
-        rod = _rod(start, end, radius, radius * 0.8)
-        if all(rod(*map(np.asarray, one.centre)) > 1.5 * one.radius + 6 for one in NODULES):
+        start, direction, radius, is_fed = twigs.pop()
+        direction = _unit(direction)
+        length = (10 + 5.5 * radius) * random.uniform(0.7, 1.2)
+        for nodule in NODULES:  # it swerves, since a vessel that ends bluntly looks like a nodule
+            away = start + direction * length - nodule.centre
+            if np.linalg.norm(away) < 2 * nodule.radius + 10:
+                direction = _unit(direction + 1.2 * _unit(start - nodule.centre))
+        end = start + direction * length
+        x, y, z = map(np.asarray, end + 8 * direction)
+        goes_on = _cage(x, y, float(z)) < 0.9 and _diaphragm(x, y) + 4 < z < _APEX_MM - 12
+        rod = _rod(start, end, radius, radius * 0.7 if goes_on and radius > 0.7 else 0.1)
+        if is_fed:
             _paint(volume, rod, [start, end], radius, _BLOOD)
         if radius > 0.7:
             bend = np.cross(direction, random.normal(size=3))
             bend *= 0.55 / np.linalg.norm(bend)
-            twigs += [(end, direction + way * bend, radius * 0.7) for way in (-1, 1)]
+            twigs += [
+                (end, direction + way * bend, radius * 0.7, is_fed and goes_on) for way in (-1, 1)
+            ]
 
 
 def _add_nodule(volume: np.ndarray, nodule: Nodule, random: np.random.Generator) -> None:
     centre, radius = np.array(nodule.centre), nodule.radius
 
     def outward() -> np.ndarray:
-        direction = random.normal(size=3) * (1, 1, 0.35)  # most then show on the middle slice
-        return direction / np.linalg.norm(direction)
+        return _unit(random.normal(size=3) * (1, 1, 0.35))  # most then show on the middle slice
 
     balls = [(centre, radius)]
     balls += [(centre + outward() * radius * 0.65, radius * 0.55) for _ in range(nodule.lobes)]
@@ -146,6 +165,10 @@ def _add_nodule(volume: np.ndarray, nodule: Nodule, random: np.random.Generator)
         return np.min([part(x, y, z) for part in parts], axis=0)
 
     _paint(volume, distance, [centre], 2.5 * radius, nodule.density, nodule.edge_mm)
+
+
+def _unit(vector: np.ndarray) -> np.ndarray:
+    return vector / np.linalg.norm(vector)
 
 
 def _rod(start: np.ndarray, end: np.ndarray, first: float, last: float) -> Distance:

@@ -1,16 +1,52 @@
 """Where a scan's nodules are, whether a mark is one, and its outline."""
 
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import islice
+from pathlib import Path
 
 import numpy as np
+from scipy import ndimage
+from scipy.special import expit
 
-from xcaps_keras.ct.body import Body
-from xcaps_keras.ct.scans import Scan, Voxel
-from xcaps_keras.finder.networks import Network, shipped_finder
-from xcaps_keras.finder.plausibility import doubt_at
-from xcaps_keras.finder.screening import screen
-from xcaps_keras.finder.tracing import trace
+from xcaps_keras.core.files import PathLike
+from xcaps_keras.ct.body import SEARCH_MM, Body
+from xcaps_keras.ct.scans import Scan
+from xcaps_keras.finder import marking, networks
+from xcaps_keras.finder.blocks import Block, bounds_of, place_of, point_at, resample
+from xcaps_keras.finder.froc import MOST_CANDIDATES
+from xcaps_keras.finder.lungs import Coverage, find_lungs
+from xcaps_keras.finder.marking import Region
+from xcaps_keras.finder.outlining import outline
+from xcaps_keras.finder.views import MASSES, NODULES, OUTLINER, POOLED, Scale
+
+_STEEPNESS = 2.0  # log-odds of a score, for each of a network's logits
+_LOWEST_PEAK, _PLAIN_LOGIT = -3.0, 1.5
+_NEAR_LUNG_MM = 9
+_MASS_FROM_MM = 33.0  # a region this wide is outlined as the masses' network sees it
+_FIRST_REACH, _WIDEST_REACH = 12, 28  # pixels around a mark
+_DOUBT_RADIUS_MM = 4.0
+_TISSUES_BELOW_HU = {"air": -970, "lung": -400, "fat": -30, "soft tissue": 200}
+
+
+@dataclass(frozen=True, eq=False)
+class Sighting:
+    scale: Scale
+    region: Region
+    logit: float
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    point: np.ndarray  # LPS mm
+    score: float
+    sighting: Sighting = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Search:
+    candidates: list[Candidate]  # the best first
+    lungs: Coverage
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,35 +57,174 @@ class Verdict:
 
 
 class Finder:
-    @classmethod
-    def load(cls, run: object = None) -> Self:
-        return cls()
+    """Several threads may use one at once."""
+
+    threshold = 0.5
+    weak_threshold = 0.15
+
+    def __init__(self, folder: Path, card: networks.Card) -> None:
+        self.folder, self.performance, self._levels = folder, card.performance, card.levels
+        self._networks = {name: networks.load_network(folder, name) for name in networks.SHAPES}
+
+    @staticmethod
+    def load(run: PathLike | None = None) -> "Finder":
+        """The shipped finder, or a folder that `xcaps train-finder` wrote."""
+        folder = networks.SHIPPED_FINDER if run is None else Path(run).expanduser()
+        card = folder / networks.CARD_FILE
+        return _loaded(folder, card.is_file() and card.stat().st_mtime_ns)
+
+    def search(self, scan: Scan) -> Search:
+        sightings, lungs = self.sightings(scan)
+        return Search(self._merged(scan, sightings), lungs)
+
+    def sightings(self, scan: Scan) -> tuple[list[Sighting], Coverage]:
+        """All that each of the two networks sees in a scan, however faintly."""
+        low, high = bounds_of(scan)
+        chest = resample(scan, low, high, MASSES.pixel_mm, POOLED)
+        lungs = find_lungs(chest, (low[0], high[0]))
+        if lungs.coverage == "none":
+            return [], "none"
+        steps = round(_NEAR_LUNG_MM / chest.step)
+        near = ndimage.binary_dilation(lungs.inside.values, iterations=steps)
+        near_lungs = Block(near.view(np.uint8), chest.low, chest.step)
+        ends = chest.places(np.argwhere(near))
+        lung_box = np.clip([ends.min(axis=0) - 8, ends.max(axis=0) + 8], low, high)
+        fine = resample(scan, *lung_box, NODULES.pixel_mm, POOLED)
+
+        # A mass has no air in it, so the whole chest is searched for one.
+        regions = self._regions(MASSES, scan, chest, marking.within(chest, low - 3, high + 3))
+        masses = [
+            Sighting(MASSES, region, region.peak)
+            for region in regions
+            if near_lungs.at(region.places).max() > 0.5
+        ]
+        asked = marking.within(fine, low - 1, high + 1) & marking.on_outputs(near_lungs, fine)
+        regions = self._regions(NODULES, scan, fine, asked)
+        nodules = [self._judged(scan, fine, region) for region in regions]
+        return masses + nodules, lungs.coverage
+
+    def examine_candidate(self, scan: Scan, candidate: Candidate) -> Verdict:
+        body = outline(self._networks[OUTLINER], scan, candidate.sighting.region)
+        return _verdict(scan, candidate.point, body, candidate.score)
 
     def examine(self, scan: Scan, point: np.ndarray, body: Body | None = None) -> Verdict:
         """Outline and judge what lies at an LPS point. `body` is the user's own outline."""
-        networks = shipped_finder()
-        body = body or trace(networks.outliner, scan, point)
-        voxel = body.centre if body else scan.voxel_at(point)
-        section = body.sections[voxel.slice] if body else None
-        return Verdict(body, *_is_it_a_nodule(networks.screen, scan, voxel, section))
+        place = place_of(point if body is None else scan.point_of(body.centre), scan)
+        sighting, p_nodule = self.sight(scan, place)
+        if body is None:
+            region = sighting.region if p_nodule >= self.weak_threshold else _ball(place)
+            body = outline(self._networks[OUTLINER], scan, region)
+        return _verdict(scan, point, body, p_nodule)
 
+    def sight(self, scan: Scan, place: np.ndarray) -> tuple[Sighting, float]:
+        """The lesion that a mark means, and the probability that it is one."""
+        use = "mark" if len(scan.origins) > 1 else "one_slice"
+        nodule = self.near(NODULES, scan, place)
+        p_nodule = self._score(nodule, use)
+        # The axial plane alone rules most masses out, and spares reading a hundred slices.
+        reach = np.array([0, 1, 1]) * MASSES.pixel_mm * MASSES.side / 2
+        slab = resample(scan, place - reach, place + reach, MASSES.pixel_mm)
+        [axial] = marking.logits_around(self._networks[MASSES.name], slab, place, MASSES, 1)
+        if axial < _LOWEST_PEAK:
+            return nodule, p_nodule
+        mass = self.near(MASSES, scan, place)
+        p_mass = self._score(mass, use)
+        return mass if _is_mass(mass, p_mass, p_nodule) else nodule, max(p_mass, p_nodule)
 
-def _is_it_a_nodule(
-    network: Network, scan: Scan, centre: Voxel, section: np.ndarray | None
-) -> tuple[float, str | None]:
-    """The probability, and a warning if it is under a half."""
-    if (doubt := doubt_at(scan, centre, section)) or section is None:
-        return 0.0, f"Nothing like a nodule is at this point: {doubt}."
-    screening = screen(network, scan, centre, section)
-    p_nodule = round(screening.p_nodule, 4)
-    if p_nodule >= 0.5:
-        return p_nodule, None
-    if screening.tube_mm is None:
+    def _regions(self, scale: Scale, scan: Scan, block: Block, asked: np.ndarray) -> list[Region]:
+        logits = marking.mark(self._networks[scale.name], block, asked, _axes(scan))
+        return list(islice(marking.regions_in(logits, _LOWEST_PEAK), MOST_CANDIDATES))
+
+    def _judged(self, scan: Scan, block: Block, region: Region) -> Sighting:
+        network, planes = self._networks[NODULES.name], _axes(scan) ** 2
+        logits = marking.logits_around(network, block, region.centre, NODULES, planes)
+        return Sighting(NODULES, region, float(logits.mean()))
+
+    def near(self, scale: Scale, scan: Scan, place: np.ndarray) -> Sighting:
+        """It looks again, more widely, while the region runs out of what it has seen."""
+        low, high = bounds_of(scan)
+        centre, reaches = place, (_FIRST_REACH, _WIDEST_REACH)
+        for reach_mm in scale.pixel_mm * np.array(reaches if scale is NODULES else reaches[1:] * 2):
+            seen_mm = max(reach_mm, scale.pixel_mm * scale.side / 2) + 4
+            extent = seen_mm * np.array([len(scan.origins) > 1, 1, 1])
+            block = resample(scan, centre - extent, centre + extent, scale.pixel_mm, POOLED)
+            box = np.clip([centre - reach_mm, centre + reach_mm], low, high)
+            asked = marking.within(block, box[0] - scale.pixel_mm, box[1] + scale.pixel_mm)
+            logits = marking.mark(self._networks[scale.name], block, asked, _axes(scan))
+            indices = np.argwhere(asked)
+            misses = np.linalg.norm(logits.places(indices) - place, axis=1) - logits.step
+            # The nearest thing that looks like a lesion at all, and not the boldest one in reach.
+            worth = logits.values[asked].clip(max=_PLAIN_LOGIT) - misses.clip(0) * 1.5 / logits.step
+            worth[misses > SEARCH_MM - 1] = -np.inf
+            region = marking.region_at(logits, indices[worth.argmax()])
+            if (
+                region.peak < _LOWEST_PEAK
+                or np.abs(region.places - centre).max() < reach_mm - logits.step
+            ):
+                break
+            centre = region.centre
         return (
-            p_nodule,
-            "This is probably no nodule: it looks more like a vessel, a scar or a wall.",
+            self._judged(scan, block, region)
+            if scale is NODULES
+            else Sighting(scale, region, region.peak)
         )
-    return p_nodule, (
-        "This is probably a vessel, not a nodule: "
-        f"it runs on for {screening.tube_mm:.0f} mm or more."
+
+    def _score(self, sighting: Sighting, use: str) -> float:
+        level = getattr(self._levels[sighting.scale.name], use)
+        return round(float(expit(_STEEPNESS * (sighting.logit - level))), 4)
+
+    def _merged(self, scan: Scan, sightings: list[Sighting]) -> list[Candidate]:
+        """A lesion that both networks see is one candidate, with the higher of their scores."""
+        nodules = [each for each in sightings if each.scale is NODULES]
+        scores = {each: self._score(each, "search") for each in nodules}
+        for mass in (each for each in sightings if each.scale is MASSES):
+            held = [
+                each
+                for each in nodules
+                if each in scores and not mass.region.distance_to(each.region.centre)
+            ]
+            best = max(held, key=scores.__getitem__, default=None)
+            score = self._score(mass, "search")
+            if best is None or _is_mass(mass, score, scores[best]):
+                scores[mass] = max([score, *map(scores.pop, held)])
+            else:
+                scores[best] = max(scores[best], score)
+        ranked = sorted(scores, key=lambda each: (-scores[each], -each.logit))[:MOST_CANDIDATES]
+        return [
+            Candidate(point_at(each.region.centre, scan), scores[each], each) for each in ranked
+        ]
+
+
+@lru_cache(maxsize=2)
+def _loaded(folder: Path, written: int) -> Finder:
+    return Finder(folder, networks.read_card(folder))
+
+
+def _axes(scan: Scan) -> int:
+    return 3 if len(scan.origins) > 1 else 1
+
+
+def _is_mass(mass: Sighting, p_mass: float, p_nodule: float) -> bool:
+    return p_mass >= 0.5 and (mass.region.width_mm >= _MASS_FROM_MM or p_nodule < 0.5)
+
+
+def _ball(place: np.ndarray) -> Region:
+    """Where nothing was seen, whatever lies at the mark is still outlined, but only so far."""
+    offsets = np.indices((5, 5, 5)) - 2
+    inside = Block(
+        np.linalg.norm(offsets, axis=0) <= 2, place - _DOUBT_RADIUS_MM, _DOUBT_RADIUS_MM / 2
     )
+    return Region(inside, place, marking.NOTHING)
+
+
+def _verdict(scan: Scan, point: np.ndarray, body: Body | None, p_nodule: float) -> Verdict:
+    if p_nodule >= 0.5:
+        return Verdict(body, p_nodule, None)
+    if body is not None:
+        doubt = "This is probably no nodule: it looks more like a vessel, a scar or normal anatomy."
+        return Verdict(body, p_nodule, doubt)
+    density = float(np.median(scan.patch(scan.voxel_at(point), 1.5)))
+    below = (name for name, limit in _TISSUES_BELOW_HU.items() if density < limit)
+    tissue = next(below, "bone or contrast")
+    doubt = f"Nothing like a nodule is at this point: it looks like {tissue} ({density:.0f} HU)."
+    return Verdict(None, p_nodule, doubt)

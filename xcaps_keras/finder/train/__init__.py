@@ -1,1 +1,1 @@
-"""Training the outliner and the screen that the package ships."""
+"""Training a finder from a nodule table and whole scans."""

@@ -1,136 +1,105 @@
-"""The outliner and the screen as tasks for the training loop.
+"""The finder's three networks, as tasks for the training loop."""
 
-Both start from the stem of an X-Caps fold, which has already learned to outline on one slice.
-"""
-
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
-from keras import ops
+from keras import layers
 
 from xcaps_keras.core.training.task import Batch, Part
 from xcaps_keras.finder import views
-from xcaps_keras.finder.train.data import Candidate
-from xcaps_keras.finder.train.outliner_samples import (
-    Sample,
-    Volume,
-    draw_sample,
-    random_warp,
-)
+from xcaps_keras.finder.train import samples
+from xcaps_keras.layers.nodule_features import MaskLogits, TurningConv
 from xcaps_keras.layers.unet import unet
-from xcaps_keras.nodules.model.parts import build_stem
-from xcaps_keras.nodules.settings import NoduleSettings
 from xcaps_keras.ops.losses import segmentation_loss
+from xcaps_keras.ops.squash import Tensor
 
-_STEM = NoduleSettings(stem="segmenting", filters=16, patch_size=views.SCREEN_SIDE)
-_DRAWS_A_NODULE = 8
-_NODULES_KEPT = 0.97
+_VALIDATION_SHARE = 0.08  # of an epoch's samples
 
 
-class OutlinerTask:
-    def __init__(self, volumes: Mapping[Part, Sequence[Volume]], donor: keras.Model) -> None:
-        self._volumes = volumes
+def build_marker(turns: int) -> keras.Model:
+    """A U-Net that takes a plane of any size, and gives a logit for every second pixel."""
+
+    def conv(channels: int, size: int = 3, **options: Any) -> TurningConv:
+        return TurningConv(channels, size, turns=turns, **options)
+
+    def up(coarse: Tensor, skip: Tensor) -> Tensor:
+        narrow = conv(skip.shape[-1], 1, relu=False)(coarse)
+        return layers.Add()([skip, layers.UpSampling2D(interpolation="bilinear")(narrow)])
+
+    plane = keras.Input((None, None, views.WINDOWS))
+    half = conv(32)(conv(32, 4, strides=views.OUTPUT_STEP, lift=True)(plane))
+    quarter = conv(48)(conv(64)(layers.MaxPooling2D()(half)))
+    eighth = conv(96)(conv(96)(layers.MaxPooling2D()(quarter)))
+    features = conv(16)(up(conv(32)(up(eighth, quarter)), half))
+    return keras.Model(plane, MaskLogits()(conv(turns, 1, relu=False)(features)), name="marker")
+
+
+def build_outliner() -> keras.Model:
+    channels = keras.Input((views.OUTLINER_SIDE, views.OUTLINER_SIDE, views.OUTLINER_CHANNELS))
+    return keras.Model(channels, unet(channels, 16, 4)[1], name="outliner")
+
+
+def marking_loss(weights: Tensor, logits: Tensor) -> Tensor:
+    """A focal loss: what is plainly no lesion, which is nearly everything, counts for little."""
+    logits = logits[..., 0]
+    chances = keras.ops.sigmoid(logits)
+    missed = weights[..., 0] * (1 - chances) * keras.ops.softplus(-logits)
+    false = weights[..., 1] * chances * keras.ops.softplus(logits)
+    return keras.ops.sum(missed + false, axis=(1, 2)) / 10
+
+
+@dataclass(frozen=True)
+class Recipe:
+    build: Callable[[], keras.Model]
+    draw: Callable[[samples.Material, np.random.Generator], samples.Sample]
+    loss: Callable[[Tensor, Tensor], Tensor]
+
+
+RECIPES = {
+    views.NODULES.name: Recipe(partial(build_marker, 4), samples.draw_nodule, marking_loss),
+    # Up and down matter to this one, so its filters are not turned.
+    views.MASSES.name: Recipe(partial(build_marker, 1), samples.draw_mass, marking_loss),
+    views.OUTLINER: Recipe(build_outliner, samples.draw_section, segmentation_loss),
+}
+
+
+class FinderTask:
+    def __init__(
+        self,
+        name: str,
+        material: Mapping[Part, samples.Material],
+        draws: int,
+        start: Path | None = None,
+    ) -> None:
+        self._recipe, self._material, self._draws = RECIPES[name], material, draws
         self.model = self.build_model()
-        _copy_layers(donor, self.model)
+        if start is not None:
+            self.model.set_weights(keras.saving.load_model(start, compile=False).get_weights())
 
     def build_model(self) -> keras.Model:
-        channels = keras.Input((views.OUTLINER_SIDE, views.OUTLINER_SIDE, views.OUTLINER_CHANNELS))
-        return keras.Model(channels, unet(channels, _STEM.filters, _STEM.turns)[1], name="outliner")
+        return self._recipe.build()
 
     def size(self, part: Part) -> int:
-        return _DRAWS_A_NODULE * len(self._volumes[part])
+        return self._draws if part == "train" else max(round(_VALIDATION_SHARE * self._draws), 1)
 
     def load(self, part: Part, indices: tf.Tensor, seeds: tf.Tensor) -> Batch:
-        def draw(index: int, random: np.random.Generator) -> Sample:
-            return draw_sample(self._volumes[part][index // _DRAWS_A_NODULE], random)
+        def draw_all(seeds: np.ndarray) -> list[np.ndarray]:
+            randoms = map(np.random.default_rng, seeds.astype(np.uint64))
+            pairs = [self._recipe.draw(self._material[part], random) for random in randoms]
+            return [np.array(each, np.float32) for each in zip(*pairs, strict=True)]
 
-        return _batch(draw, self.model, part, indices, seeds)
+        shapes = [(None, *each.shape[1:]) for each in draw_all(np.zeros((1, 2)))]
+        drawn = tf.numpy_function(draw_all, [seeds], [tf.float32] * 2, False)
+        return dict(zip(("input", "target"), map(tf.ensure_shape, drawn, shapes), strict=True))
 
     def losses(self, batch: Batch, training: bool) -> dict[str, tf.Tensor]:
-        return {"loss": segmentation_loss(batch["target"], self.model(batch["input"]))}
+        return {"loss": self._recipe.loss(batch["target"], self.model(batch["input"]))}
 
     def finish(self, model: keras.Model, folder: Path) -> dict[str, Any]:
         return {}
-
-
-class ScreenTask:
-    def __init__(self, candidates: Mapping[Part, Sequence[Candidate]], donor: keras.Model) -> None:
-        nodules = [each for each in candidates["train"] if each[2]]
-        # There are five others to a nodule, so each nodule is shown three times.
-        self._candidates = {**candidates, "train": [*candidates["train"], *nodules, *nodules]}
-        self.model = self.build_model()
-        _copy_layers(donor, self.model)
-
-    def build_model(self) -> keras.Model:
-        stem = build_stem(_STEM)
-        top = keras.layers.Dense(1, kernel_initializer="zeros", dtype="float32", name="is_nodule")
-        return keras.Model(stem.patch, top(keras.layers.Flatten()(stem.features)), name="screen")
-
-    def size(self, part: Part) -> int:
-        return len(self._candidates[part])
-
-    def load(self, part: Part, indices: tf.Tensor, seeds: tf.Tensor) -> Batch:
-        def draw(index: int, random: np.random.Generator) -> Sample:
-            candidate = self._candidates[part][index]
-            patch = candidate_view(candidate, random if part == "train" else None)
-            return patch, np.array([candidate[2]], np.float32)
-
-        return _batch(draw, self.model, part, indices, seeds)
-
-    def losses(self, batch: Batch, training: bool) -> dict[str, tf.Tensor]:
-        logits = self.model(batch["input"])
-        return {"loss": ops.binary_crossentropy(batch["target"], logits, from_logits=True)[:, 0]}
-
-    def finish(self, model: keras.Model, folder: Path) -> dict[str, Any]:
-        """Move the bias, so that nearly all validation nodules get a probability above a half."""
-        nodules = [candidate_view(each) for each in self._candidates["validation"] if each[2]]
-        threshold = float(np.quantile(model(np.array(nodules)), 1 - _NODULES_KEPT))
-        model.get_layer("is_nodule").bias.assign_sub([threshold])
-        return {"threshold": threshold}
-
-
-def candidate_view(candidate: Candidate, random: np.random.Generator | None = None) -> np.ndarray:
-    image, pixel_mm, _ = candidate
-    centre, field_mm, warp = np.array(image.shape) // 2, views.SCREEN_FIELD_MM, None
-    if random is not None:
-        centre = centre + random.normal(0, 0.7, 2) / pixel_mm
-        field_mm, warp = field_mm * np.exp(random.uniform(-0.12, 0.12)), random_warp(random)
-        image = image + max(random.uniform(-25, 25), 0) * random.standard_normal(image.shape)
-    view = views.View(tuple(centre), (pixel_mm, pixel_mm), field_mm, views.SCREEN_SIDE, warp)
-    return views.screened(view, image)
-
-
-def _batch(
-    draw: Callable[[int, np.random.Generator], Sample],
-    model: keras.Model,
-    part: Part,
-    indices: tf.Tensor,
-    seeds: tf.Tensor,
-) -> Batch:
-    def draw_all(indices: np.ndarray, seeds: np.ndarray) -> list[np.ndarray]:
-        # A validation sample is the same in every epoch.
-        keys = seeds.astype(np.uint64) if part == "train" else indices
-        pairs = map(draw, indices, map(np.random.default_rng, keys))
-        return [np.array(each, np.float32) for each in zip(*pairs, strict=True)]
-
-    inputs, targets = tf.numpy_function(draw_all, [indices, seeds], [tf.float32] * 2, False)
-    return {
-        "input": tf.ensure_shape(inputs, model.input_shape),
-        "target": tf.ensure_shape(targets, model.output_shape),
-    }
-
-
-def _copy_layers(donor: keras.Model, model: keras.Model) -> None:
-    """Weights for input channels that the donor lacks start small."""
-    donors = {layer.name: layer.get_weights() for layer in donor.layers}
-    for layer in model.layers:
-        if layer.weights and layer.name in donors:
-            weights = layer.get_weights()
-            for own, given in zip(weights, donors[layer.name], strict=True):
-                own *= 0.3
-                own[tuple(map(slice, given.shape))] = given
-            layer.set_weights(weights)

@@ -1,0 +1,48 @@
+from argparse import ArgumentParser, Namespace
+
+import xcaps_keras
+from xcaps_keras.cli import options
+
+SUMMARY = "train the networks that find and outline nodules, from a nodule table and whole scans"
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("--data", required=True, help="a nodule table with 3D images and masks")
+    parser.add_argument(
+        "--scans", required=True, nargs="+", metavar="DIR", help="whole scans, or folders of them"
+    )
+    parser.add_argument(
+        "--validate-on",
+        nargs="+",
+        default=[],
+        metavar="DIR",
+        help="whole scans that set the thresholds, besides those of the validation patients",
+    )
+    parser.add_argument(
+        "--truth", required=True, metavar="DIR", help="LUNA16's reference for those scans"
+    )
+    parser.add_argument(
+        "--out", required=True, metavar="DIR", help="the finder; repeat the command to resume it"
+    )
+    parser.add_argument(
+        "--set",
+        dest="settings",
+        type=options.assignment,
+        action="extend",
+        nargs="+",
+        default=[],
+        metavar="KEY=VALUE",
+        help="change a setting, such as nodules_epochs=80",
+    )
+
+
+def run(arguments: Namespace) -> None:
+    folder = xcaps_keras.train_finder(
+        arguments.data,
+        arguments.scans,
+        arguments.truth,
+        arguments.out,
+        dict(arguments.settings),
+        validate_on=arguments.validate_on,
+    )
+    print(folder)

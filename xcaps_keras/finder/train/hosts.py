@@ -1,0 +1,86 @@
+"""Whole scans, which show all that is no nodule, and into which nodules are pasted."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from scipy import ndimage
+from scipy.spatial.distance import cdist
+
+from xcaps_keras.core.errors import InputError
+from xcaps_keras.core.files import atomic
+from xcaps_keras.ct.scans import Scan
+from xcaps_keras.finder.blocks import Block, bounds_of, place_of, resample
+from xcaps_keras.finder.froc import Reference
+from xcaps_keras.finder.lungs import find_lungs
+from xcaps_keras.finder.views import MASSES, NODULES
+
+_PLACES_KEPT = 20_000
+_MARGIN_MM = 60  # of air and wall around the lungs
+
+
+@dataclass(frozen=True, eq=False)
+class Host:
+    fine: Block
+    coarse: Block
+    outside: Block  # mm from the nearest lung
+    in_lungs: np.ndarray  # places [n, 3]
+    by_walls: np.ndarray  # those within a few millimetres of the pleura or the hilum
+    on_vessels: np.ndarray  # those that are dense
+    nodules: np.ndarray  # [n, 4]: the place and radius of each true nodule
+    unsure: np.ndarray  # the same, of the marks that too few readers made
+    mistakes: np.ndarray = field(
+        default_factory=lambda: np.empty((0, 3))
+    )  # a network's false marks
+
+    @classmethod
+    def of(cls, scan: Scan, reference: Reference, scratch: Path | None = None) -> Self:
+        """With a `scratch` file, the fine voxels stay on disk, so that many scans fit in memory."""
+        low, high = bounds_of(scan)
+        coarse = resample(scan, low - 10, high + 10, MASSES.pixel_mm)
+        lungs = find_lungs(coarse, (low[0], high[0])).inside.values > 0
+        if not lungs.any():
+            raise InputError(f"{scan.source} shows no lungs. Leave it out of the training scans.")
+        outside = ndimage.distance_transform_edt(~lungs, coarse.step).astype(np.float32)
+        random = np.random.default_rng(0)
+
+        def places(where: np.ndarray) -> np.ndarray:
+            return coarse.places(random.permutation(np.argwhere(where))[:_PLACES_KEPT])
+
+        in_lungs = places(lungs)
+        near = in_lungs.min(axis=0) - _MARGIN_MM, in_lungs.max(axis=0) + _MARGIN_MM
+        fine = resample(scan, *np.clip(near, low - 10, high + 10), NODULES.pixel_mm)
+        if scratch is not None:
+            with atomic(scratch) as file:
+                np.save(file, fine.values)
+            fine = Block(np.asarray(np.load(scratch, mmap_mode="r")), fine.low, fine.step)
+        distances = Block(outside, coarse.low, coarse.step)
+
+        def placed(marks: np.ndarray) -> np.ndarray:
+            # A mark deep in a lesion on the wall stands for all of it, whatever size it states.
+            centres = place_of(marks[:, :3], scan)
+            return np.column_stack([centres, np.maximum(marks[:, 3], 1.5 * distances.at(centres))])
+
+        return cls(
+            fine,
+            coarse,
+            distances,
+            in_lungs,
+            places(lungs & ~ndimage.binary_erosion(lungs, iterations=2)),
+            places(ndimage.binary_erosion(lungs) & (coarse.values > -550)),
+            np.column_stack([place_of(reference.nodules[:, :3], scan), reference.nodules[:, 3]]),
+            placed(reference.excluded),
+        )
+
+    def marked(self, places: np.ndarray, nodules: bool = True) -> tuple[np.ndarray, np.ndarray]:
+        """Which of a plane's places lie in a true nodule, and which are near to any mark."""
+        inside, near = np.zeros((2, *places.shape[:-1]), bool)
+        few = places[2::4, 2::4].reshape(-1, 3)
+        slack_mm = np.linalg.norm(few[1] - few[0])
+        for marks, is_true in ((self.nodules, nodules), (self.unsure, False)):
+            for mark in marks[cdist(marks[:, :3], few).min(axis=1) < 1.5 * marks[:, 3] + slack_mm]:
+                distances = cdist([mark[:3]], places.reshape(-1, 3)).reshape(near.shape)
+                near |= distances < 1.5 * mark[3] + 2
+                inside |= is_true & (distances < 0.7 * mark[3])
+        return inside, near
