@@ -38,7 +38,7 @@ class Corrections(BaseModel):
 def digest_of(scan: Scan) -> str:
     """Tells one scan from another, and says nothing of the patient."""
     middle = scan.read_slice(len(scan.origins) // 2)
-    return hashlib.sha256(np.ascontiguousarray(middle, np.float32)).hexdigest()[:8]
+    return hashlib.sha256(middle.astype(np.float32).tobytes()).hexdigest()[:8]
 
 
 def read_corrections(path: Path | None) -> list[Corrections]:

@@ -60,9 +60,9 @@ def explain_scan(
         *(keep_slice, dicom, overwrite),
     )
     read = partial(read_scan, image, series, spacing)
-    is_folder = isinstance(image, Path) and image.is_dir() and series is None
-    if is_folder and (job.searches or (nodules and _names_scans(nodules))):
-        listed = list_scans(Path(image), spacing, without=out)
+    may_be_several = series is None and (job.searches or (nodules and _names_scans(nodules)))
+    if isinstance(image, Path) and image.is_dir() and may_be_several:
+        listed = list_scans(image, spacing, without=out)
         first_two = listed.first_two()
         if len(first_two) > 1 or (part and first_two):
             from xcaps_keras.review.worklist import explain_folder  # slow to import
