@@ -7,6 +7,7 @@ from xcaps_keras.core.errors import InputError, TrainingError
 
 if TYPE_CHECKING:
     from xcaps_keras.api.build import build_datasets, build_losses, build_model
+    from xcaps_keras.api.calibrate import calibrate
     from xcaps_keras.api.check import check
     from xcaps_keras.api.download import download_lidc
     from xcaps_keras.api.evaluate import evaluate
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from xcaps_keras.api.predict import predict
     from xcaps_keras.api.prepare import prepare_lidc
     from xcaps_keras.api.reproduce import reproduce
+    from xcaps_keras.api.request import request
     from xcaps_keras.api.sample import sample
     from xcaps_keras.api.train import train
 
@@ -26,6 +28,7 @@ __all__ = [
     "build_datasets",
     "build_losses",
     "build_model",
+    "calibrate",
     "check",
     "download_lidc",
     "evaluate",
@@ -35,6 +38,7 @@ __all__ = [
     "predict",
     "prepare_lidc",
     "reproduce",
+    "request",
     "sample",
     "train",
 ]
@@ -42,7 +46,7 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     # Imported on first use, so that `xcaps --help` doesn't wait for TensorFlow.
-    if name not in (*__all__, "calibrate", "detect", "request", "train_finder"):
+    if name not in (*__all__, "detect", "train_finder"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     module = name if name == "train_finder" else name.partition("_")[0]
     return getattr(import_module(f"{__name__}.api.{module}"), name)

@@ -243,6 +243,16 @@ def test_a_nodule_is_known_by_its_pixels_in_another_format_and_orientation(real_
     assert keys.iloc[0] == keys.iloc[1] != keys.iloc[2] != keys.iloc[3] == ""
 
 
+def test_check_refuses_a_copy_across_the_split_as_train_does(real_data, tmp_path):
+    first, second = sorted((real_data / "lidc-nodules/images").iterdir())[:2]
+    copy = save(sitk.ReadImage(first), tmp_path / "copy.nrrd")
+    for image, errors in [(second, 0), (copy, 1)]:
+        rows = [f"a,P1,{first},1,train", f"b,P2,{image},0,test"]
+        table_in(tmp_path, rows, "nodule,patient,image,outcome,split")
+        found = check(tmp_path).errors
+        assert ["b (test) and a (train)" in error for error in found] == [True] * errors
+
+
 def test_a_spacing_column_serves_only_the_images_whose_header_is_blank(tmp_path):
     save(sitk.GetImageFromArray(sitk.GetArrayFromImage(BALL[:, :, 4])), tmp_path / "bare.nii")
     rows = ["a;bare.nii;0,7", "b;one.nii;about 2", "c;bare.nii;"]

@@ -5,15 +5,15 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import chain
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
+
+import pandas as pd
 
 from xcaps_keras.core.errors import InputError
+from xcaps_keras.core.leaks import refuse_leaked_column
 from xcaps_keras.core.progress import progress
 from xcaps_keras.core.row_faults import FaultyRowsError, collecting
 from xcaps_keras.core.schema import SPLIT
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 T = TypeVar("T")
 
@@ -52,17 +52,17 @@ class CheckReport:
             more = ", ..." if len(names) > _EXAMPLES else ""
             self.notes.append(f"{problem} ({len(names):,}): {', '.join(names[:_EXAMPLES])}{more}")
 
-    def count_split(self, parts: "pd.Series", patients: "pd.Series") -> None:
+    def count_split(
+        self, parts: pd.Series, patients: pd.Series, keys: pd.Series | None = None
+    ) -> None:
+        """A user's `split` column must keep patients and pixel `keys` apart, as `train` demands."""
         for part, count in parts.value_counts().items():
             self.counts[f"{part} part"] = int(count)
-        sides = parts.groupby(patients).nunique()
-        shared = [*sides.index[sides > 1]]
-        if shared and parts.name == SPLIT:
-            self.errors.append(
-                f"The {SPLIT} column puts {len(shared):,} patients in two parts, such as "
-                f"{', '.join(shared[:_EXAMPLES])}. Give all of a patient's rows one value."
-            )
+        if parts.name == SPLIT:
+            self.read_rows(lambda: refuse_leaked_column(parts, patients, keys))
         else:
+            sides = parts.groupby(patients).nunique()
+            shared = [*sides.index[sides > 1]]
             self.note_each("Patients of the test part whose other images are not used", shared)
 
     def read_rows(self, read: Callable[[], T]) -> T | None:

@@ -8,6 +8,7 @@ import pandas as pd
 
 from xcaps_keras.core.errors import InputError
 from xcaps_keras.core.runs import Split
+from xcaps_keras.core.schema import SPLIT_PARTS
 
 _SIDE = 256  # every so many pixels of a larger image tell it from any other
 _NAMED = 5
@@ -42,10 +43,20 @@ def refuse_leaks(
 ) -> None:
     """Refuse a patient or an image in two parts of any split. Both series are indexed by case."""
     for split in splits:
-        parts = pd.concat(pd.Series(part, ids, str) for part, ids in split if ids)
+        parts = pd.concat(pd.Series(part, ids, str) for part, ids in split)
         _refuse_shared(parts, patients, "belong to the patient", fix)
         if keys is not None:
             _refuse_shared(parts, keys[keys != ""], "have the very pixels", fix)
+
+
+def refuse_leaked_column(given: pd.Series, patients: pd.Series, keys: pd.Series | None) -> None:
+    """The same for the parts that a table's `split` column gives."""
+    fix = (
+        "Give all rows of one patient, and all copies of one image, the same `split`, or remove "
+        "that column to get five folds by patient."
+    )
+    split = Split(**{part: given.index[given == part].tolist() for part in SPLIT_PARTS})
+    refuse_leaks([split], patients, keys, fix)
 
 
 def _refuse_shared(parts: pd.Series, owners: pd.Series, sharing: str, fix: str) -> None:

@@ -169,48 +169,6 @@ def _named(error: OSError, folder: Path, work: Path) -> InputError:
     )
 
 
-@contextmanager
-def guarded(
-    command: str,
-    folder: Path,
-    names: Collection[str],
-    *,
-    overwrite: bool = False,
-    leftovers: Collection[str] = (),
-    inputs: Collection[Path] = (),
-) -> Iterator[None]:
-    """Refuse at once if writing `names` in `folder` would lose a file; record them at the end.
-
-    A name that ends in "/" is a folder, replaced whole. `leftovers` are glob patterns of what the
-    command writes only at times. Those from an earlier call would pass for this one's, so they
-    are removed if the block ends well, unless they are edited or among its `inputs`.
-    """
-    record = _Record(command, folder)
-    for name in names:
-        _check_place(folder, name)
-        if not overwrite:
-            record.refuse_foreign(name)
-
-    def matches() -> set[Path]:
-        return {path for pattern in leftovers for path in folder.glob(pattern) if path.is_file()}
-
-    named = {folder / name for name in names}
-    kept = {path.resolve() for path in inputs}
-    unread = (path for path in matches() if kept.isdisjoint([path.resolve(), folder.resolve()]))
-    stale = {path for path in unread if record.is_ours(path.relative_to(folder).as_posix())}
-    before = {path: _stamp(path) for path in named | matches()}
-    try:
-        yield
-    finally:
-        written = {path for path in named | matches() if _stamp(path) != before.get(path)}
-        record.add(folder, [p.relative_to(folder).as_posix() for p in written if p.exists()])
-    for path in stale - written if written else ():
-        path.unlink(missing_ok=True)
-        with suppress(OSError):  # stops at the first folder that holds anything
-            for emptied in path.relative_to(folder).parents[:-1]:
-                (folder / emptied).rmdir()
-
-
 class _Record:
     """A line of JSON for each write. Lines are only added, so that commands can share a folder."""
 
@@ -262,11 +220,6 @@ def _check_place(folder: Path, name: str) -> None:
         raise InputError(
             f"is in the way of a {needed} of that name. Choose another --out.", file=path
         )
-
-
-def _stamp(path: Path) -> tuple[int, int] | None:
-    """What a write changes, even one of the same content."""
-    return (path.stat().st_ino, path.stat().st_mtime_ns) if path.exists() else None
 
 
 def _checksum(path: Path) -> str:

@@ -9,7 +9,7 @@ import pandas as pd
 from sklearn.model_selection import StratifiedGroupKFold
 
 from xcaps_keras.core.errors import InputError
-from xcaps_keras.core.leaks import joined_by_copies, refuse_leaks
+from xcaps_keras.core.leaks import joined_by_copies, refuse_leaked_column
 from xcaps_keras.core.runs import Split
 from xcaps_keras.core.schema import FOLDS, SPLIT_PARTS
 from xcaps_keras.core.settings import TrainingSettings
@@ -18,10 +18,6 @@ logger = logging.getLogger(__name__)
 
 _FEWEST_PATIENTS = 2 * FOLDS
 _MOST_BALANCED = 6_000  # patients; balancing more takes minutes, and dealing does as well
-_MEND_THE_COLUMN = (
-    "Give all rows of one patient, and all copies of one image, the same `split`, or remove that "
-    "column to get five folds by patient."
-)
 
 
 def make_splits(
@@ -42,8 +38,7 @@ def make_splits(
     joined = patients if keys is None else joined_by_copies(patients, keys)
     samples = pd.DataFrame({"patient": joined, "stratum": strata.astype(int)}).sort_index()
     if given is not None and given.isin(SPLIT_PARTS[1:]).any():
-        parts = {part: list(given.index[given == part]) for part in SPLIT_PARTS}
-        refuse_leaks([Split(**parts)], patients, keys, _MEND_THE_COLUMN)
+        refuse_leaked_column(given, patients, keys)
         return _as_given(samples, given[samples.index], settings)
     tests = []
     if fixed_test is not None and fixed_test.any():

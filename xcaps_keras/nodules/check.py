@@ -64,7 +64,7 @@ def _check_table(source: Source, report: CheckReport, open_table: OpenTable) -> 
     if labelled:
         report.counts["patients"] = table.patients.nunique()
     if SPLIT in table.nodules:
-        report.count_split(table.nodules[SPLIT], table.patients)
+        report.count_split(table.nodules[SPLIT], table.patients, table.pixel_keys)
     if table.has_outcomes:
         _count_outcomes(table.nodules[OUTCOME], report)
     if table.has_ratings:

@@ -94,9 +94,8 @@ class Epochs:
         if len(ends) == _WARM_STEPS + _TIMED_STEPS:
             epoch = (ends[-1] - ends[_WARM_STEPS - 1]) / _TIMED_STEPS * self._epoch_steps
             logger.info(
-                "At the pace of the first steps, an epoch takes %s, and all %d take %s.",
+                "At the pace of the first steps, an epoch takes %s, and the training at most %s.",
                 tqdm.format_interval(epoch),
-                self._settings.epochs,
                 tqdm.format_interval(epoch * self._settings.epochs),
             )
 
