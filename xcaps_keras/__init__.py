@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from xcaps_keras.api.build import build_datasets, build_losses, build_model
     from xcaps_keras.api.calibrate import calibrate
     from xcaps_keras.api.check import check
+    from xcaps_keras.api.detect import detect
     from xcaps_keras.api.download import download_lidc
     from xcaps_keras.api.evaluate import evaluate
     from xcaps_keras.api.explain import explain
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from xcaps_keras.api.request import request
     from xcaps_keras.api.sample import sample
     from xcaps_keras.api.train import train
+    from xcaps_keras.api.train_finder import train_finder
 
 __version__ = "0.3.0"
 __all__ = [
@@ -30,6 +32,7 @@ __all__ = [
     "build_model",
     "calibrate",
     "check",
+    "detect",
     "download_lidc",
     "evaluate",
     "explain",
@@ -41,12 +44,13 @@ __all__ = [
     "request",
     "sample",
     "train",
+    "train_finder",
 ]
 
 
 def __getattr__(name: str) -> Any:
     # Imported on first use, so that `xcaps --help` doesn't wait for TensorFlow.
-    if name not in (*__all__, "detect", "train_finder"):
+    if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     module = name if name == "train_finder" else name.partition("_")[0]
     return getattr(import_module(f"{__name__}.api.{module}"), name)

@@ -122,6 +122,15 @@ def test_candidates_are_checked_against_the_volumes_beside_them(tmp_path):
     assert report.balance["outcome"] == {"benign": 2, "malignant": 1}
 
 
+def test_candidates_with_a_patient_on_two_sides_are_refused(tmp_path):
+    for name in "ab":
+        ct_files.save(ct_files.phantom([], (4, 4, 10)), tmp_path / f"{name}.nii")
+    (path := tmp_path / "candidates.csv").write_text(
+        "seriesuid,coordX,coordY,coordZ,outcome,MRN,split\na,0,0,0,1,7,train\nb,0,0,0,0,7,test\n"
+    )
+    assert_each_is_named(check(path).errors, ["line 3: patient '7' is in `test`"])
+
+
 def test_each_missing_scan_is_an_error_and_scans_may_lie_elsewhere(tmp_path):
     ct_files.write_dicom(ct_files.phantom([], (4, 4, 10)), tmp_path / "scans", "1.2.0")
     (tmp_path / "tables").mkdir()

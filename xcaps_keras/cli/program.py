@@ -9,7 +9,6 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Any, NoReturn
 
 from xcaps_keras import __version__
@@ -20,7 +19,7 @@ from xcaps_keras.core.schema import DISCLAIMER
 from xcaps_keras.core.training.memory import share_one_heap
 
 # Each is a module of this folder, with `SUMMARY`, `add_arguments` and `run`.
-_NAMES = (
+COMMANDS = (
     "sample",
     "explain",
     "detect",
@@ -36,7 +35,6 @@ _NAMES = (
     "download",
     "reproduce",
 )
-COMMANDS = [name for name in _NAMES if find_spec(f"{__package__}.{name.replace('-', '_')}")]
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
 

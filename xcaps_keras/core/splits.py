@@ -2,6 +2,7 @@
 
 import logging
 import warnings
+from collections.abc import Callable
 from itertools import cycle
 
 import numpy as np
@@ -51,11 +52,12 @@ def make_splits(
             f"patient need at least {_FEWEST_PATIENTS}.{copies} Give more patients."
         )
     pieces = round(1 / settings.validation_share)
+    partition = _partition_for(samples)
     splits: dict[int, Split] = {}
-    for fold, test in enumerate(tests or _partition(samples, FOLDS, settings.split_seed)):
+    for fold, test in enumerate(tests or partition(samples, FOLDS, settings.split_seed)):
         rest = samples.drop(test, errors="ignore")
         if not (tests and fold):  # folds that share their test part share the rest too
-            candidates = _partition(rest, pieces, settings.split_seed)
+            candidates = partition(rest, pieces, settings.split_seed)
         validation = candidates[fold % len(candidates)]
         splits[fold] = Split(
             train=rest.index.drop(validation).tolist(),
@@ -86,17 +88,19 @@ def _as_given(
         )
         test = test.union(validation)
         pieces = round(1 / settings.validation_share)
-        validations = _partition(samples.loc[train], pieces, settings.split_seed)
+        validations = _partition_for(samples)(samples.loc[train], pieces, settings.split_seed)
     return {
         fold: Split(train=list(train.difference(part)), validation=list(part), test=list(test))
         for fold, part in zip(range(FOLDS), cycle(validations))
     }
 
 
-def _partition(samples: pd.DataFrame, pieces: int, seed: int) -> list[pd.Index]:
-    if (count := samples["patient"].nunique()) > _MOST_BALANCED:
-        return _dealt(samples, pieces, seed)
-    pieces = min(pieces, count)
+def _partition_for(samples: pd.DataFrame) -> Callable[[pd.DataFrame, int, int], list[pd.Index]]:
+    return _dealt if samples["patient"].nunique() > _MOST_BALANCED else _balanced
+
+
+def _balanced(samples: pd.DataFrame, pieces: int, seed: int) -> list[pd.Index]:
+    pieces = min(pieces, samples["patient"].nunique())
     # A handful of samples can't be stratified, but can still be split by patient.
     strata = samples["stratum"] * (samples["stratum"].value_counts().max() >= pieces)
     splitter = StratifiedGroupKFold(pieces, shuffle=True, random_state=seed)
@@ -112,4 +116,4 @@ def _dealt(samples: pd.DataFrame, pieces: int, seed: int) -> list[pd.Index]:
     patients = commonness.groupby(samples["patient"]).agg(["min", "size"])
     order = patients.sample(frac=1, random_state=seed).sort_values(["min", "size"]).index
     piece = samples["patient"].map(pd.Series(np.arange(len(order)) % pieces, order))
-    return [samples.index[piece == each] for each in range(pieces)]
+    return [samples.index[piece == each] for each in range(min(pieces, len(order)))]

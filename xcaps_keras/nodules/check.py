@@ -9,10 +9,12 @@ import numpy as np
 import pandas as pd
 
 from xcaps_keras.core.check_report import CheckReport
+from xcaps_keras.core.columns import read_patients
 from xcaps_keras.core.errors import InputError
 from xcaps_keras.core.kinds import Kind, Source
 from xcaps_keras.core.row_faults import refuse_lines, sound_rows
 from xcaps_keras.core.schema import ATTRIBUTE_SCALES, MALIGNANCY, OUTLINES_NOTICE, SPLIT
+from xcaps_keras.core.split_column import read_split
 from xcaps_keras.core.tables import has_columns, read_table
 from xcaps_keras.ct.candidates import COORDINATES, ScanFolder, read_candidates
 from xcaps_keras.ct.dicom import Series, index_folder
@@ -114,7 +116,10 @@ def _check_candidates(csv: Path, report: CheckReport, folder: ScanFolder) -> Non
     def read() -> pd.DataFrame:
         candidates = read_candidates(csv)
         if has_columns(csv, [OUTCOME]):
-            candidates[OUTCOME] = read_outcomes(read_table(csv, [OUTCOME]), csv)
+            rows = read_table(csv, [OUTCOME], [SPLIT]).loc[candidates.index]
+            candidates[OUTCOME] = read_outcomes(rows, csv)
+            read_patients(rows, csv)
+            read_split(rows, candidates["seriesuid"])
         return sound_rows(candidates, csv)
 
     candidates = report.read_rows(read)
