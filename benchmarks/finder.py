@@ -28,8 +28,8 @@ from xcaps_keras.finder.train.samples import Material
 
 Figures = dict[str, Any]
 _MASSES, _FAINT, _REPEATED = 8, 16, 60
-# LPS mm, model-labelled: the middle of the lesion in each scan of `cancer-scans`.
-_CANCERS = {"R01-001": (-96.0, -144.0, -65.0), "4D-Lung-113": (0.0, 0.0, 0.0)}
+# LPS mm: a model-labelled point in one lesion, and the middle of the other's `Tumor_c40`.
+_CANCERS = {"R01-001": (-96.0, -144.0, -65.0), "4D-Lung-113": (60.0, 142.0, -945.0)}
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,13 @@ from xcaps_keras.finder.train.pasting import Paste
 
 Figures = dict[str, Any]
 SECTIONS = 60
+ORGANS = {  # LPS mm in `lidc-dicom`, model-labelled
+    "beside the vena cava": (-40, 10, -170),
+    "heart": (10, -30, -225),
+    "descending aorta": (25, 40, -200),
+    "aortic arch": (5, -10, -130),
+    "liver": (-70, 0, -325),
+}
 
 
 def real_marks(finder: Finder, scan: Scan, reference: froc.Reference) -> Figures:
@@ -86,6 +93,7 @@ def by_size_and_texture(rows: pd.DataFrame, finder: Finder) -> Figures:
 def by_walls(host: Host, medial: bool) -> np.ndarray:
     """Places on the mediastinum, or on the chest wall, away from the apex and the diaphragm."""
     offsets = host.by_walls - np.median(host.in_lungs, axis=0)
+    offsets[:, 2] = host.by_walls[:, 2] - host.midline
     is_medial = (np.abs(offsets[:, 2]) < 55) & (np.abs(offsets[:, 1]) < 50)
     is_lateral = np.abs(offsets[:, 2]) > 85
     return host.by_walls[(np.abs(offsets[:, 0]) < 50) & (is_medial if medial else is_lateral)]

@@ -119,7 +119,7 @@ def _diaphragm(x: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 
 def _grow_vessels(volume: np.ndarray, side: int, random: np.random.Generator) -> None:
-    """Trees that fork and thin outward from one hilum, and keep clear of the pleura and the nodules."""
+    """Trees that fork and thin outward from one hilum, clear of the pleura and the nodules."""
     hilum = np.array([side * 26.0, 8.0, 5.0])
     trunks = [(0.6, 0, 1), (0.7, -0.7, 0.4), (0.7, 0.8, 0.4), (1, 0, 0), (0.8, -0.6, -0.5)]
     trunks += [(0.6, 0.7, -0.6), (0.6, 0.1, -1)]

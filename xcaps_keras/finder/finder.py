@@ -23,17 +23,19 @@ from xcaps_keras.finder.views import MASSES, NODULES, OUTLINER, POOLED, Scale
 _STEEPNESS = 2.0  # log-odds of a score, for each of a network's logits
 _LOWEST_PEAK, _PLAIN_LOGIT = -3.0, 1.5
 _NEAR_LUNG_MM = 9
-_MASS_FROM_MM = 33.0  # a region this wide is outlined as the masses' network sees it
+_MASS_FROM_MM, _WIDER_BY = 24.0, 1.4
 _FIRST_REACH, _WIDEST_REACH = 12, 28  # pixels around a mark
-_DOUBT_RADIUS_MM = 4.0
 _TISSUES_BELOW_HU = {"air": -970, "lung": -400, "fat": -30, "soft tissue": 200}
 
 
 @dataclass(frozen=True, eq=False)
 class Sighting:
-    scale: Scale
     region: Region
     logit: float
+
+    @property
+    def scale(self) -> Scale:
+        return self.region.scale
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,7 +96,7 @@ class Finder:
         # A mass has no air in it, so the whole chest is searched for one.
         regions = self._regions(MASSES, scan, chest, marking.within(chest, low - 3, high + 3))
         masses = [
-            Sighting(MASSES, region, region.peak)
+            Sighting(region, region.peak)
             for region in regions
             if near_lungs.at(region.places).max() > 0.5
         ]
@@ -112,7 +114,11 @@ class Finder:
         place = place_of(point if body is None else scan.point_of(body.centre), scan)
         sighting, p_nodule = self.sight(scan, place)
         if body is None:
-            region = sighting.region if p_nodule >= self.weak_threshold else _ball(place)
+            region = (
+                sighting.region
+                if p_nodule >= self.weak_threshold
+                else marking.ball_at(place, marking.NOTHING, NODULES)
+            )
             body = outline(self._networks[OUTLINER], scan, region)
         return _verdict(scan, point, body, p_nodule)
 
@@ -129,16 +135,16 @@ class Finder:
             return nodule, p_nodule
         mass = self.near(MASSES, scan, place)
         p_mass = self._score(mass, use)
-        return mass if _is_mass(mass, p_mass, p_nodule) else nodule, max(p_mass, p_nodule)
+        return mass if _is_mass(mass, p_mass, nodule, p_nodule) else nodule, max(p_mass, p_nodule)
 
     def _regions(self, scale: Scale, scan: Scan, block: Block, asked: np.ndarray) -> list[Region]:
         logits = marking.mark(self._networks[scale.name], block, asked, _axes(scan))
-        return list(islice(marking.regions_in(logits, _LOWEST_PEAK), MOST_CANDIDATES))
+        return list(islice(marking.regions_in(logits, _LOWEST_PEAK, scale), MOST_CANDIDATES))
 
     def _judged(self, scan: Scan, block: Block, region: Region) -> Sighting:
         network, planes = self._networks[NODULES.name], _axes(scan) ** 2
         logits = marking.logits_around(network, block, region.centre, NODULES, planes)
-        return Sighting(NODULES, region, float(logits.mean()))
+        return Sighting(region, float(logits.mean()))
 
     def near(self, scale: Scale, scan: Scan, place: np.ndarray) -> Sighting:
         """It looks again, more widely, while the region runs out of what it has seen."""
@@ -156,7 +162,11 @@ class Finder:
             # The nearest thing that looks like a lesion at all, and not the boldest one in reach.
             worth = logits.values[asked].clip(max=_PLAIN_LOGIT) - misses.clip(0) * 1.5 / logits.step
             worth[misses > SEARCH_MM - 1] = -np.inf
-            region = marking.region_at(logits, indices[worth.argmax()])
+            start = indices[worth.argmax()]
+            region = marking.region_at(logits, start, scale)
+            if region.distance_to(place) > SEARCH_MM:  # it climbed to a neighbour
+                region = marking.ball_at(logits.places(start), logits.values[tuple(start)], scale)
+                break
             if (
                 region.peak < _LOWEST_PEAK
                 or np.abs(region.places - centre).max() < reach_mm - logits.step
@@ -164,9 +174,7 @@ class Finder:
                 break
             centre = region.centre
         return (
-            self._judged(scan, block, region)
-            if scale is NODULES
-            else Sighting(scale, region, region.peak)
+            self._judged(scan, block, region) if scale is NODULES else Sighting(region, region.peak)
         )
 
     def _score(self, sighting: Sighting, use: str) -> float:
@@ -185,7 +193,7 @@ class Finder:
             ]
             best = max(held, key=scores.__getitem__, default=None)
             score = self._score(mass, "search")
-            if best is None or _is_mass(mass, score, scores[best]):
+            if best is None or _is_mass(mass, score, best, scores[best]):
                 scores[mass] = max([score, *map(scores.pop, held)])
             else:
                 scores[best] = max(scores[best], score)
@@ -204,17 +212,10 @@ def _axes(scan: Scan) -> int:
     return 3 if len(scan.origins) > 1 else 1
 
 
-def _is_mass(mass: Sighting, p_mass: float, p_nodule: float) -> bool:
-    return p_mass >= 0.5 and (mass.region.width_mm >= _MASS_FROM_MM or p_nodule < 0.5)
-
-
-def _ball(place: np.ndarray) -> Region:
-    """Where nothing was seen, whatever lies at the mark is still outlined, but only so far."""
-    offsets = np.indices((5, 5, 5)) - 2
-    inside = Block(
-        np.linalg.norm(offsets, axis=0) <= 2, place - _DOUBT_RADIUS_MM, _DOUBT_RADIUS_MM / 2
-    )
-    return Region(inside, place, marking.NOTHING)
+def _is_mass(mass: Sighting, p_mass: float, nodule: Sighting, p_nodule: float) -> bool:
+    """Of a large lesion, the nodules' network sees only parts."""
+    least_mm = max(_MASS_FROM_MM, min(_WIDER_BY * nodule.region.width_mm, 1.5 * _MASS_FROM_MM))
+    return p_mass >= 0.5 and (mass.region.width_mm >= least_mm or p_nodule < 0.5)
 
 
 def _verdict(scan: Scan, point: np.ndarray, body: Body | None, p_nodule: float) -> Verdict:

@@ -20,7 +20,7 @@ from xcaps_keras.finder.views import OUTPUT_STEP, POOLED, Scale
 NOTHING = -20.0  # the logit where the network was not asked
 _CONTEXT = 8  # pixels that a plane holds beyond what is asked about
 _MOST_THREADS = 4
-_CORE_LOGIT, _CORE_DROP = 1.5, 0.6
+_CORE_DROP = 0.6
 _EDGE_LOGIT, _EDGE_DROP = 0.0, 1.25
 _FARTHEST = 24  # outputs from a peak to the edge of its region
 
@@ -46,6 +46,7 @@ class Region:
     inside: Block  # bool
     centre: np.ndarray  # a place
     peak: float  # its highest logit
+    scale: Scale
 
     @cached_property
     def places(self) -> np.ndarray:
@@ -123,7 +124,14 @@ def on_outputs(mask: Block, block: Block) -> np.ndarray:
     return mask.values[tuple(nearest)] > 0
 
 
-def region_at(logits: Block, index: np.ndarray) -> Region:
+def ball_at(place: np.ndarray, peak: float, scale: Scale) -> Region:
+    """For a place where the network sees no region."""
+    step = scale.pixel_mm * OUTPUT_STEP
+    inside = np.linalg.norm(np.indices((5, 5, 5)) - 2, axis=0) <= 2
+    return Region(Block(inside, place - 2 * step, step), place, peak, scale)
+
+
+def region_at(logits: Block, index: np.ndarray, scale: Scale) -> Region:
     """The region that an output belongs to.
 
     Peaks are one lesion's if no valley parts them. Lesions that touch share out their rims.
@@ -132,7 +140,7 @@ def region_at(logits: Block, index: np.ndarray) -> Region:
     values = logits.values[tuple(map(slice, low, index + _FARTHEST + 1))]
     peak = tuple(index - low)
     while True:
-        cores, _ = ndimage.label(values >= min(values[peak] - _CORE_DROP, _CORE_LOGIT))
+        cores, _ = ndimage.label(values >= min(values[peak] - _CORE_DROP, scale.core_logit))
         own = np.where(cores == cores[peak], values, -np.inf)
         higher = np.unravel_index(own.argmax(), values.shape)
         if values[higher] <= values[peak]:
@@ -150,10 +158,10 @@ def region_at(logits: Block, index: np.ndarray) -> Region:
     corner = indices.min(axis=0)
     inside = inside[tuple(map(slice, corner, indices.max(axis=0) + 1))]
     placed = Block(inside, logits.places(low + corner), logits.step)
-    return Region(placed, logits.places(low + centre), float(values[peak]))
+    return Region(placed, logits.places(low + centre), float(values[peak]), scale)
 
 
-def regions_in(logits: Block, least: float) -> Iterator[Region]:
+def regions_in(logits: Block, least: float, scale: Scale) -> Iterator[Region]:
     """Each region once, from the highest down to a peak of `least`."""
     values = logits.values
     peaks = np.argwhere((values > least) & (values == ndimage.maximum_filter(values, 3)))
@@ -161,7 +169,7 @@ def regions_in(logits: Block, least: float) -> Iterator[Region]:
     for index in peaks[np.argsort(-values[tuple(peaks.T)], kind="stable")]:
         if taken[tuple(index)]:
             continue
-        region = region_at(logits, index)
+        region = region_at(logits, index, scale)
         indices = tuple(np.rint((region.places - logits.low) / logits.step).astype(int).T)
         if not taken[indices].any():
             taken[indices] = True

@@ -18,6 +18,8 @@ from xcaps_keras.finder.networks import Network
 
 _ROUGH_PASSES, _ROUGH_SLICES = 2, 7
 _SLACK_MM, _SLACK_SHARE = 3.0, 0.15  # of its width: how far an outline may pass its region
+_NARROWEST = 0.75  # of its region; from closer by, a part of a lesion looks like all of it
+_SOLID_FROM_HU = -300
 _IN_PLANE = np.ones((1, 3, 3), bool)
 
 
@@ -47,6 +49,8 @@ def outline(network: Network, scan: Scan, region: Region) -> Body | None:
         places = corners[chosen, None, None] + np.pad(
             pixels * scan.spacing, ((0, 0), (0, 0), (1, 0))
         )
+        if region.scale is views.MASSES:
+            shares = np.maximum(shares, _solid_part(region, scan, chosen, corner, places))
         shares = _main_part(shares, reach.at(places))
         if not shares.any():
             continue
@@ -54,7 +58,8 @@ def outline(network: Network, scan: Scan, region: Region) -> Body | None:
         centre = np.tensordot(shares, places, 3) / shares.sum()
         if len(chosen) < len(slices):
             centre[0] = aim.centre[0]  # a few slices say little of its height
-        aim = _Aim(centre, width_mm(widest, scan.spacing) if len(widest) else aim.width_mm)
+        drawn_mm = width_mm(widest, scan.spacing) if len(widest) else aim.width_mm
+        aim = _Aim(centre, max(drawn_mm, _NARROWEST * region.width_mm))
     if not shares.any():
         return None
     return Body.of_shares(Voxel(int(slices[0]), *corner.tolist()), shares)
@@ -99,6 +104,18 @@ def _draw(
         for index in slices.tolist()
     ]
     return view.paste(expit(network(np.array(inputs))), scan.shape)
+
+
+def _solid_part(
+    region: Region, scan: Scan, slices: np.ndarray, corner: np.ndarray, places: np.ndarray
+) -> np.ndarray:
+    """Where a mass meets an organ, one slice shows no edge, and only its region knows of one."""
+    inside = region.inside
+    smooth = ndimage.gaussian_filter(np.pad(inside.values, 2).astype(np.float32), 0.7)
+    is_inside = Block(smooth, inside.places(-2), inside.step).at(places) > 0.55
+    box = tuple(map(slice, corner, corner + places.shape[1:3]))
+    images = np.array([scan.read_slice(index)[box] for index in slices.tolist()])
+    return is_inside & (ndimage.uniform_filter(images, (1, 3, 3)) > _SOLID_FROM_HU)
 
 
 def _main_part(shares: np.ndarray, reach: np.ndarray) -> np.ndarray:

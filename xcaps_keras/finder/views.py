@@ -24,10 +24,11 @@ class Scale:
     name: str
     pixel_mm: float
     side: int  # of the planes that it learns from, and judges a place on
+    core_logit: float  # two peaks are one lesion's if the logit stays above this between them
 
 
-NODULES = Scale("nodules", 1.0, 56)
-MASSES = Scale("masses", 3.0, 64)
+NODULES = Scale("nodules", 1.0, 56, 1.5)
+MASSES = Scale("masses", 3.0, 64, 0.0)
 OUTPUT_STEP = 2  # such a network answers for every second pixel
 POOLED = 8  # and its deepest features stand for this many
 

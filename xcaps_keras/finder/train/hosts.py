@@ -1,6 +1,7 @@
 """Whole scans, which show all that is no nodule, and into which nodules are pasted."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -17,6 +18,7 @@ from xcaps_keras.finder.lungs import find_lungs
 from xcaps_keras.finder.views import MASSES, NODULES
 
 _PLACES_KEPT = 20_000
+_MEDIASTINUM_MM = 55  # to each side of the midline
 _MARGIN_MM = 60  # of air and wall around the lungs
 
 
@@ -72,6 +74,16 @@ class Host:
             np.column_stack([place_of(reference.nodules[:, :3], scan), reference.nodules[:, 3]]),
             placed(reference.excluded),
         )
+
+    @cached_property
+    def midline(self) -> float:
+        return float(np.quantile(self.in_lungs[:, 2], (0.02, 0.98)).mean())
+
+    @cached_property
+    def by_mediastinum(self) -> np.ndarray:
+        is_above_diaphragm = self.by_walls[:, 0] > np.quantile(self.in_lungs[:, 0], 0.3)
+        is_medial = np.abs(self.by_walls[:, 2] - self.midline) < _MEDIASTINUM_MM
+        return self.by_walls[is_medial & is_above_diaphragm]
 
     def marked(self, places: np.ndarray, nodules: bool = True) -> tuple[np.ndarray, np.ndarray]:
         """Which of a plane's places lie in a true nodule, and which are near to any mark."""

@@ -52,7 +52,7 @@ def fit_card(folder: Path, material: Material, scans: Sequence[WholeScan], count
         scale: np.array([each.logit for each in false if each.scale is scale]) for scale in seen
     }
     levels = {
-        scale: _levels(np.array(seen[scale]), false_logits[scale], len(pairs) * rate)
+        scale: levels_for(np.array(seen[scale]), false_logits[scale], len(pairs) * rate)
         for scale, rate in _FALSE_MARKS_A_SCAN.items()
     }
     false_marks = sum(np.sum(false_logits[scale] >= levels[scale].search) for scale in seen)
@@ -89,7 +89,7 @@ def _logits(finder: Finder, scale: Scale, scan: Scan, place: np.ndarray) -> tupl
     ).logit
 
 
-def _levels(true: np.ndarray, false: np.ndarray, allowed: float) -> Levels:
+def levels_for(true: np.ndarray, false: np.ndarray, allowed: float) -> Levels:
     """A search's level lies between the last false mark that is allowed and the next."""
     ranked = np.sort([*false, NOTHING])[::-1]
     by_false = np.interp(allowed + 0.5, np.arange(len(ranked) + 1), [ranked[0] + 1, *ranked])

@@ -41,7 +41,9 @@ def _in_scan(host: Host, network: Network, scale: Scale) -> np.ndarray:
     block = Block(block.values[whole], block.low, block.step)
     near = replace(host.outside, values=host.outside.values < _NEAR_LUNG_MM[scale])
     logits = marking.mark(network, block, marking.on_outputs(near, block))
-    regions = islice(marking.regions_in(logits, marking.NOTHING / 2), _MISTAKES_A_SCAN[scale])
+    regions = islice(
+        marking.regions_in(logits, marking.NOTHING / 2, scale), _MISTAKES_A_SCAN[scale]
+    )
     centres = np.reshape([region.centre for region in regions], (-1, 3))
     marks = np.vstack([host.nodules, host.unsure])
     return centres[(cdist(centres, marks[:, :3]) > 1.5 * marks[:, 3]).all(axis=1)]

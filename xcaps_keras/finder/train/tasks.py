@@ -14,6 +14,9 @@ from keras import layers
 from xcaps_keras.core.training.task import Batch, Part
 from xcaps_keras.finder import views
 from xcaps_keras.finder.train import samples
+from xcaps_keras.finder.train.mass_samples import draw_mass
+from xcaps_keras.finder.train.nodule_samples import draw_nodule
+from xcaps_keras.finder.train.section_samples import draw_section
 from xcaps_keras.layers.nodule_features import MaskLogits, TurningConv
 from xcaps_keras.layers.unet import unet
 from xcaps_keras.ops.losses import segmentation_loss
@@ -62,10 +65,10 @@ class Recipe:
 
 
 RECIPES = {
-    views.NODULES.name: Recipe(partial(build_marker, 4), samples.draw_nodule, marking_loss),
+    views.NODULES.name: Recipe(partial(build_marker, 4), draw_nodule, marking_loss),
     # Up and down matter to this one, so its filters are not turned.
-    views.MASSES.name: Recipe(partial(build_marker, 1), samples.draw_mass, marking_loss),
-    views.OUTLINER: Recipe(build_outliner, samples.draw_section, segmentation_loss),
+    views.MASSES.name: Recipe(partial(build_marker, 1), draw_mass, marking_loss),
+    views.OUTLINER: Recipe(build_outliner, draw_section, segmentation_loss),
 }
 
 

@@ -25,7 +25,7 @@ def scattered(
     random: np.random.Generator,
     places: np.ndarray | None = None,
 ) -> Iterator[list[Paste]]:
-    """The pastes, moved to random `places` of the lungs, in as many groups as keep them apart in one scan."""
+    """The pastes at random `places` of the lungs, in as many groups as keep them apart."""
     marks = np.vstack([host.nodules, host.unsure[host.unsure[:, 3] > 5]])
     places = host.in_lungs if places is None else places
     group: list[Paste] = []
