@@ -21,9 +21,9 @@ Figures = dict[str, Any]
 SECTIONS = 60
 ORGANS = {  # LPS mm in `lidc-dicom`, model-labelled
     "beside the vena cava": (-40, 10, -170),
-    "heart": (10, -30, -225),
-    "descending aorta": (25, 40, -200),
-    "aortic arch": (5, -10, -130),
+    "heart": (5, -10, -240),
+    "descending aorta": (25, 57, -200),
+    "aortic arch": (22, 22, -135),
     "liver": (-70, 0, -325),
 }
 
