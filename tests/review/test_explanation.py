@@ -9,6 +9,7 @@ import SimpleITK as sitk
 from scipy.special import softmax
 
 import xcaps_keras
+from tests.conftest import ROOT
 from tests.ct_files import NODULES
 from tests.nodule_data import TINY, small_table
 from tests.review.reading import content_at
@@ -114,13 +115,8 @@ def test_a_point_outside_the_lung_leads_with_that(model, scan, voxel, there):
     )
 
 
-def tiny_run(table, **settings):
-    out = table.parent / "run"
-    return xcaps_keras.train("xcaps", data=table, out=out, epochs=1, settings=TINY | settings)
-
-
-def test_a_run_defined_by_an_outline_takes_a_mask(real_data, tmp_path, no_export):
-    run = tiny_run(small_table(real_data, tmp_path / "table"), crop="outline")
+def test_a_run_defined_by_an_outline_takes_a_mask(real_data, tmp_path):
+    run = ROOT / "tests/stored_runs/format-1/xcaps-paper"
     image = real_data / "lidc-nodules/images/0003-14-1.nii.gz"
     with pytest.raises(InputError, match="Give one with --mask"):
         explain(image, voxel=(35, 35, 0), run=run)
@@ -135,7 +131,8 @@ def test_an_own_run_shows_similar_nodules_with_their_ids_as_text(real_data, tmp_
     def with_markup(rows):
         return rows.assign(nodule="<i>" + rows["nodule"])
 
-    run = tiny_run(small_table(real_data, tmp_path / "table", change=with_markup))
+    table = small_table(real_data, tmp_path / "table", change=with_markup)
+    run = xcaps_keras.train("xcaps", data=table, out=tmp_path / "run", epochs=1, settings=TINY)
     image = real_data / "lidc-volumes/images/0003-14-3.nii.gz"
     result = explain(image, voxel=(35, 35, 2), run=run, out=tmp_path / "out")
     trained_on = json.loads((run / "splits.json").read_text())["0"]["train"]

@@ -32,7 +32,6 @@ class Nodule:
     body: Body | None = None
     is_own_outline: bool = False
     measured: Measured = UNMEASURED
-    diameter_mm: float | None = None  # of the circle with the outline's area
     nodule_type: NoduleType | None = None
     solid_diameter_mm: float | None = None
     side: Literal["left", "right"] | None = None
@@ -76,6 +75,10 @@ class Nodule:
     @property
     def concepts(self) -> dict[str, float]:
         return self.scores.get("attributes", {})
+
+    @property
+    def diameter_mm(self) -> float | None:
+        return self.measured.diameter_mm
 
     @property
     def mean_diameter_mm(self) -> float | None:

@@ -81,7 +81,6 @@ class Reader:
             body=body,
             is_own_outline=is_own,
             side=side_of(voxel, scan),
-            diameter_mm=shown.diameter_mm,
             p_nodule=verdict.p_nodule,
             detector_score=mark.detector_score,
             doubt=doubt,
@@ -133,7 +132,7 @@ def _measured(nodule: Nodule, body: Body, scan: Scan) -> Nodule:
             f"It touches a gap of {gap:.3g} mm between the slices, so it is not measured, and its "
             "largest slice may be missing. Restore the missing slices."
         )
-        return replace(nodule, diameter_mm=None, notes=(note,))
+        return replace(nodule, notes=(note,))
     nodule = replace(nodule, measured=measure(body, scan))
     diameter = nodule.mean_diameter_mm
     assert diameter is not None

@@ -6,12 +6,14 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from xcaps_keras.core.progress import progress
+from xcaps_keras.core.schema import MALIGNANCY
 from xcaps_keras.ct.formats.marks import Mark, Marks, numbered
 from xcaps_keras.ct.formats.placing import shared_voxels
 from xcaps_keras.ct.nodule import Nodule
 from xcaps_keras.ct.scans import Scan
 from xcaps_keras.review.lung_rads import scan_category
 from xcaps_keras.review.reading import Reader, scan_notes
+from xcaps_keras.review.wording import OUTCOME
 
 _SAME_FROM_DICE = 0.5
 _MOST_WEAK = 5
@@ -78,10 +80,15 @@ def search(reader: Reader, scan: Scan, correct: Callable[[list[Mark]], list[Mark
     ]
     notes = _LUNG_NOTES[result.lungs]
     read, failures = _read(reader, scan, Marks(marks, notes))
-    listed = [
-        replace(nodule, label=label, name=str(label))
-        for label, nodule in enumerate(_distinct(read, lambda first, _: first), start=1)
-    ]
+
+    def place(nodule: Nodule) -> tuple[bool, float]:
+        """By the model's own rating, so that a reader's decisions change no nodule's number."""
+        is_weak = (nodule.detector_score or 0) < reader.threshold
+        rating = nodule.outputs.get(OUTCOME, nodule.outputs[MALIGNANCY])
+        return is_weak, 0 if is_weak else -float(rating)
+
+    ranked = sorted(_distinct(read, lambda first, _: first), key=place)
+    listed = [replace(each, label=n, name=str(n)) for n, each in enumerate(ranked, start=1)]
     nodules = [each for each in listed if each.reader_verdict or not each.is_doubtful]
     return Survey(
         _with_overlaps(nodules),
