@@ -23,7 +23,7 @@ from xcaps_keras.core.report.provenance import data_notes
 from xcaps_keras.core.runs import Run
 from xcaps_keras.core.schema import DISCLAIMER, OUTLINES, OUTLINES_NOTICE
 from xcaps_keras.nodules.evaluate.known_pixels import nodule_digests
-from xcaps_keras.radiographs.evaluate import scoring as evaluate_radiographs
+from xcaps_keras.radiographs.evaluate import blind_boxes
 from xcaps_keras.sources import open_nodules, open_radiographs
 
 
@@ -114,10 +114,8 @@ def test_the_blanking_and_border_tests_can_fail(sound, make_run, spots, monkeypa
 
 
 def test_the_prior_is_fitted_on_training_boxes_alone(make_run, monkeypatch):
-    seen, fit = [], evaluate_radiographs.fit_prior
-    monkeypatch.setattr(
-        evaluate_radiographs, "fit_prior", lambda true: seen.append(true) or fit(true)
-    )
+    seen, fit = [], blind_boxes.fit_prior
+    monkeypatch.setattr(blind_boxes, "fit_prior", lambda true: seen.append(true) or fit(true))
     run = make_run()
     evaluate(run)
     for fold, boxes in zip((0, 1), seen, strict=True):
@@ -155,7 +153,7 @@ def test_changed_data_is_refused_and_unreadable_images_are_named(make_run, spots
         evaluate(run, data=spots, out=tmp_path / "out")
     (scored,) = json.loads((tmp_path / "out" / "metrics.json").read_text("utf-8"))["runs"]
     assert (scored["data"]["cases"], scored["unreadable"]) == (39, 1)
-    assert "1 uncertain labels are left out of the figures." in scored["notes"]
+    assert "1 uncertain or unknown labels are left out of the figures." in scored["notes"]
     assert "2=" in (tmp_path / "out" / "unreadable.txt").read_text("utf-8")
     assert ".png" not in (tmp_path / "out" / "metrics.json").read_text("utf-8")
     assert scored["data"]["baselines_fitted_on"] == "scored data"
@@ -265,8 +263,8 @@ TOO_WIDE = """[...document.querySelectorAll("html, .scroll, section")]
 def test_a_report_fits_a_phone_a_tablet_and_a4(real_data, make_run, tmp_path):
     nodules, _ = nodule_run(tmp_path / "nodules", small_table(real_data, tmp_path / "data", 12))
     with chromium() as browser:
-        evaluate(nodules, out=tmp_path / "one")
-        evaluate([make_run("a"), make_run("b")], out=tmp_path / "two")
+        evaluate(nodules, fold=0, out=tmp_path / "one")
+        evaluate([make_run("a"), make_run("b")], fold=0, out=tmp_path / "two")
         for width, media in ((390, "screen"), (820, "screen"), (642, "print")):
             browser.send("Emulation.setEmulatedMedia", media=media)
             for folder in ("one", "two"):

@@ -45,14 +45,6 @@ def test_a_nodule_run(real_data, tmp_path):
     errors = [(rows[name] - rows[f"true_{name}"]).abs().mean() for name in ATTRIBUTES]
     assert model["auc"]["value"] == pytest.approx(auc)
     assert model["attribute_mae"]["value"] == pytest.approx(sum(errors) / 6)
-    table = open_nodules(data)
-    shown = load_model(run).predict_table(table, rows["nodule"]).outputs
-    overlaps = [
-        2 * (mine & theirs).sum() / (mine.sum() + theirs.sum())
-        for mine, theirs in zip(shown["segmentation"] >= 0.5, shown["outline"], strict=True)
-    ]
-    assert model["dice"]["value"] == pytest.approx(sum(overlaps) / len(overlaps))
-    assert model["dice"]["value"] > 0
     explanation = scored["explanation"]
     assert explanation["largest_logit_error"] < 1e-4
     assert list(explanation["corrections"]) == [*ATTRIBUTES, "size", "calcification"]

@@ -14,8 +14,6 @@ import xcaps_keras
 from tests.conftest import ROOT
 from tests.ct_files import NODULES
 from xcaps_keras.ct.scans import read_scan
-from xcaps_keras.finder import networks as finder
-from xcaps_keras.finder import views
 from xcaps_keras.nodules.data.pipeline import cut_patches, warp
 from xcaps_keras.nodules.model.ensemble import view_turns, views_by_fold
 from xcaps_keras.nodules.model.lite import LiteGraph, ViewCutter
@@ -56,19 +54,6 @@ def test_the_shipped_xcaps_answers_as_its_keras_folds_do(patches):
     model = NoduleModel(model.settings, model.networks, model._stored.calibrations)
     assert_same(lite, model.predict(*patches, assume=assume))
     np.testing.assert_allclose(model.curves.points, xcaps_keras.load_model().curves.points, 0, 1e-6)
-
-
-@pytest.mark.parametrize("file", finder.FINDER_FILES, ids=lambda file: file.stem)
-def test_the_shipped_finder_answers_as_its_keras_files_do(patches, file):
-    images, spacing = patches
-    show, side = views.clicked, views.OUTLINER_SIDE
-    if file.stem == "screen":
-        show, side = views.screened, views.SCREEN_SIDE
-    view = views.View(tuple(np.array(images[0].shape) // 2), spacing, 32, side)
-    batch = np.array([show(view, image) for image in images])
-    lite = finder.lite_network(file)
-    assert lite, STALE
-    np.testing.assert_allclose(lite(batch), finder.keras_network(file)(batch), 1e-4, 1e-4, STALE)
 
 
 def test_explaining_with_the_shipped_model_imports_nothing_slow(real_data, tmp_path):

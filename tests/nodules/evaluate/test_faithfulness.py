@@ -21,7 +21,7 @@ class Linear:
         self.concepts = {"size": (2.0, 50.0), "calcification": (0.0, 1.0)}
         self.weights = np.array([0.05, calcified, leak])
 
-    def predict(self, images, spacings, masks, assume):
+    def predict(self, images, spacings, masks, assume, checked):
         seen = np.array(images)[:, 0]
         for at, name in enumerate(self.concepts):
             assumed = (assume or {}).get(name, np.nan)

@@ -123,6 +123,13 @@ def test_ratings_and_outcomes_are_both_scored(real_data, home):
     assert (rows["call"] == (rows["p_outcome"] >= 0.9)).all()
     assert rows["outlined"].all()
 
+    cohort = rows.index[rows["scored"]]
+    shown = load_model(home / "adapted").predict_table(open_nodules(data), cohort).outputs
+    mine, theirs = shown["segmentation"] >= 0.5, shown["outline"]
+    dice = 2 * (mine & theirs).sum((1, 2)) / (mine.sum((1, 2)) + theirs.sum((1, 2)))
+    assert rated["dice"]["value"] == pytest.approx(dice.mean(), abs=1e-3)
+    assert dice.mean() > 0.8
+
 
 def test_positions_in_a_scan(real_data, home):
     uid = "1.3.6.1.4.1.14519.5.2.1.6279.6001.170706757615202213033480003264"
