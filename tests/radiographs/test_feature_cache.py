@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -66,6 +68,14 @@ def test_the_files_that_were_used_longest_ago_make_room(computed):
 def test_of_features_that_do_not_fit_a_part_is_kept(computed, tmp_path):
     assert [computed(*range(6)), computed(*range(6))] == [6, 2]
     assert len(list(tmp_path.glob("kept/features/*/*/*"))) == 4
+
+
+def test_the_default_limit_grows_for_a_large_training_up_to_a_third_of_the_disk(monkeypatch):
+    monkeypatch.delenv(LIMIT_VARIABLE, raising=False)
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(total=600 * GIB))
+    cache = FeatureCache(lambda images: images[:, ::4, ::4], SETTINGS)
+    shares = [cache.make_room(gib * GIB // FILE_BYTES) for gib in (1, 107, 400)]
+    assert shares == pytest.approx([1, 1, 0.5])
 
 
 @pytest.mark.parametrize("text", ["lots", "-1", "nan"])

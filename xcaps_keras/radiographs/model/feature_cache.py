@@ -3,6 +3,7 @@
 import hashlib
 import math
 import os
+import shutil
 import threading
 import time
 import zlib
@@ -26,15 +27,19 @@ GIB = 2**30
 LIMIT_VARIABLE = "XCAPS_CACHE_GIB"
 HALF_MAX = float(np.finfo(np.float16).max)
 _DEFAULT_GIB = 20
+_MOST_OF_DISK = 1 / 3
+_LEFT_FREE = 2 * GIB  # for checkpoints
 _CHECKSUM_BYTES = 4
 _PROBE_FILE = "probe.npy"
 _SAME_ARITHMETIC = 1e-4  # float32 on two devices differs by less, and TF32 from it by more
 _READERS, _DICOM_READERS = (images, preparation, views), (dicom_files, dicom_pixels, dicom_shutters)
 
 
-def cache_limit() -> float:
-    """In bytes."""
-    text = os.environ.get(LIMIT_VARIABLE) or _DEFAULT_GIB
+def _limit(needed: float = 0) -> float:
+    """In bytes. By default it grows for a training that needs more, up to a share of the disk."""
+    if not (text := os.environ.get(LIMIT_VARIABLE)):
+        most = _MOST_OF_DISK * shutil.disk_usage(cache_folder()).total if needed else 0
+        return max(_DEFAULT_GIB * GIB, min(needed, most))
     with suppress(ValueError):
         if float(text) >= 0:
             return float(text) * GIB
@@ -54,7 +59,7 @@ class FeatureCache:
         self._backbone, self._settings = backbone, settings
         self._root, self._opened = cache_folder() / "features", time.time()
         self._file_key, self._writing = cache(_file_key), threading.Lock()
-        self._room = cache_limit()
+        self._room = _limit()
         side = settings.source_size
         probe = backbone(np.random.default_rng(0).uniform(-1, 1, (1, side, side, 1)).astype("f"))
         self.shape: tuple[int, ...] = probe.shape[1:]
@@ -66,6 +71,11 @@ class FeatureCache:
                 f"Features can't be kept in {self._root}: {error.strerror}. Make room, point "
                 "XDG_CACHE_HOME at another folder, or train with --set cache_features=false."
             ) from error
+
+    def make_room(self, views: int) -> float:
+        """Before the first write: allow for that many views, and return the share that fits."""
+        self._room = _limit(views * self.file_bytes)
+        return min(1.0, self._room / (views * self.file_bytes))
 
     def features(self, wanted: Sequence[View]) -> np.ndarray:
         found = {view: self._read(view) for view in wanted}
@@ -117,7 +127,7 @@ class FeatureCache:
                     if (status := (oldest := older.pop()).stat()).st_mtime < self._opened:
                         oldest.unlink()
                         self._room += status.st_size
-            if self._room >= self.file_bytes:
+            if self._room >= self.file_bytes and shutil.disk_usage(self._root).free > _LEFT_FREE:
                 self._room -= self.file_bytes
                 file.parent.mkdir(parents=True, exist_ok=True)
                 file.write_bytes(values + _checksum(values))
@@ -132,6 +142,7 @@ class FeatureCache:
                 status = file.stat()
                 used[file] = status.st_mtime
                 self._room -= status.st_size
+        self._room = max(0, self._room)  # a small training leaves a large one's features
         return sorted(used, key=used.__getitem__, reverse=True)
 
 

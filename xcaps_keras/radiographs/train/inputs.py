@@ -13,7 +13,7 @@ from xcaps_keras.layers.anatomy import Brightness
 from xcaps_keras.radiographs.data.pipeline import load_images, load_views
 from xcaps_keras.radiographs.data.views import View, read_views
 from xcaps_keras.radiographs.model.backbones import grid_span
-from xcaps_keras.radiographs.model.feature_cache import GIB, HALF_MAX, LIMIT_VARIABLE, cache_limit
+from xcaps_keras.radiographs.model.feature_cache import GIB, HALF_MAX, LIMIT_VARIABLE
 from xcaps_keras.radiographs.model.network import Network
 
 logger = logging.getLogger(__name__)
@@ -32,26 +32,35 @@ class Inputs:
         changes = product({False, settings.flip}, {False, settings.altered_copies})
         self.views = [View(path, *change) for change in changes for path in paths[:trained]]
         self.views += map(View, paths[trained:])
-        self._cache = None
+        self._cache, self._kept_share = None, 0.0
         if settings.cache_features and not settings.train_backbone:
-            self._cache = network.feature_cache()
-            needed = len(self.views) * self._cache.file_bytes
-            logger.info(
-                "The backbone is frozen. Its features take %.2f GiB, and are kept in %s.",
-                *(needed / GIB, self._cache.folder),
+            self._open_cache()
+        state = "trained too" if settings.train_backbone else "frozen, and only the head is trained"
+        logger.info("The backbone, %s, is %s.", settings.backbone, state)
+
+    def _open_cache(self) -> None:
+        cache = self._network.feature_cache()
+        self._kept_share = cache.make_room(len(self.views))
+        size = f"The backbone's features take {len(self.views) * cache.file_bytes / GIB:.2f} GiB"
+        if self._kept_share < 1 and tf.config.get_visible_devices("GPU"):
+            logger.info("%s, too much to keep, so each GPU computes them as it trains.", size)
+            return
+        self._cache = cache
+        logger.info("%s, and are kept in %s.", size, cache.folder)
+        if self._kept_share < 1:
+            logger.warning(
+                "The cache has room for %.0f%% of them, and the rest are computed in every epoch. "
+                "Set the environment variable %s higher to keep them all.",
+                *(100 * self._kept_share, LIMIT_VARIABLE),
             )
-            if needed > cache_limit():
-                logger.warning(
-                    "The cache holds %.2f GiB, so the other features are computed in every epoch. "
-                    "Set the environment variable %s higher to keep them all.",
-                    *(cache_limit() / GIB, LIMIT_VARIABLE),
-                )
+        elif len(self._paths) > MOST_READ_AHEAD:
+            logger.info("The first epoch computes them, so later epochs are much quicker.")
 
     def read_ahead(self) -> None:
         """Name an unreadable image now, instead of failing in the middle of an epoch."""
         if len(self._paths) > MOST_READ_AHEAD:
             return
-        if self._cache and len(self.views) * self._cache.file_bytes <= cache_limit():
+        if self._kept_share == 1:
             in_batches(lambda x: self._features_of(x)[:, 0, 0, 0].copy(), self.views, "Features")
         else:
             self._brightness([*map(View, self._paths)], "Checking images")
