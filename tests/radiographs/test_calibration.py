@@ -58,7 +58,7 @@ def test_thresholds_together_use_up_the_share_of_normal_films_and_no_more(share,
     settings = RadiographSettings(findings="A,B,C,D", normal_call_share=share)
     cuts = [*fit_calls(scores, targets, settings)["thresholds"].values()]
     normal = [row for row, labels in zip(scores, targets, strict=True) if not labels.any()]
-    assert share - 0.005 < np.mean([any(row >= cuts) for row in normal]) <= share
+    assert 0.9 * share < np.mean([any(row >= cuts) for row in normal]) <= share
 
 
 def test_the_share_holds_at_each_hospital():

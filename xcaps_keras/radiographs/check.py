@@ -62,7 +62,8 @@ def _count(table: RadiographTable, report: CheckReport) -> None:
     if (images["patient"] != images.index).any():  # RSNA's ids, for one, are those of images
         report.counts["patients"] = images["patient"].nunique()
     parts = images.get(SPLIT, images["part"])
-    report.count_split(parts[parts != ""], images["patient"])
+    keys = table.pixel_keys if SPLIT in images else None
+    report.count_split(parts[parts != ""], images["patient"], keys)
     for view, count in images["view"].value_counts().items():
         report.counts[f"{view or 'unknown'} view"] = int(count)
     report.counts["boxes"] = len(table.boxes)
@@ -92,13 +93,6 @@ def _check_files(table: RadiographTable, report: CheckReport) -> None:
         report.note_each(f"{sentence} Such images", [*images.index])
     marks = files["mark"].dropna()
     report.note_each("Images that are copies of another", [*marks.index[marks.duplicated(False)]])
-    if SPLIT in table.images:
-        sides = table.images[SPLIT].groupby(marks).transform("nunique")
-        if leaked := [*sides.index[sides > 1]]:
-            report.errors.append(
-                f"{len(leaked):,} images, such as {leaked[0]}, have a copy in another part of "
-                f"`{SPLIT}`, so the figures would be too good. Remove the copies."
-            )
 
     boxes = table.boxes.join(files.add_prefix("image_"), on="image", how="inner")
     outside = (

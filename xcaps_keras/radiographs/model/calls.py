@@ -54,7 +54,8 @@ class Calls:
         cases, pointing, overlap = (
             sum(row[key] for row in rows) for key in ("cases", "pointing_gain", "iou_gain")
         )
-        return cases >= FEW_POSITIVES and pointing > 0 and overlap > 0
+        # A count of hits varies by about half the root of the cases.
+        return bool(cases >= FEW_POSITIVES and pointing > cases**0.5 / 2 and overlap > 0)
 
     def _voters(self, finding: str) -> list[Calibration]:
         calling = [fold for fold in self.calibrations if fold["thresholds"][finding] < NEVER]

@@ -10,9 +10,11 @@ from xcaps_keras.core.calibration import fit_platt
 from xcaps_keras.radiographs.model.calls import NEVER
 from xcaps_keras.radiographs.model.outputs import SCORES, calibrated, of_folds
 from xcaps_keras.radiographs.settings import RadiographSettings
+from xcaps_keras.radiographs.wording import FEW_POSITIVES
 
-SUSPECTED = 0.2  # the share of images with a finding, where a reader has reason to look for it
+SUSPECTED = 1 / 6  # the share of images with a finding, where a reader has reason to look for it
 _COLLAPSED_SPREAD = 1e-3
+_STEP = 1e-4  # past an image's probability, so that rounding doesn't decide its call
 
 
 def calibrate(
@@ -45,15 +47,20 @@ def fit_calls(
     normals: Sequence[np.ndarray] | None = None,
     *,
     shared: bool = False,
+    most_missed: Mapping[str, float] | None = None,
 ) -> dict[str, Any]:
     """The thresholds, and how each did. `normals` marks each hospital's normal images; by default
-    they are all those without a positive label. `shared` says that several folds get this fit."""
+    they are all those without a positive label. `shared` says that several folds get this fit.
+    `most_missed` has, for some findings, the most cases that they give up to the others."""
     cases = [_known(*each) for each in zip(targets.T, probabilities.T, strict=True)]
     cuts = np.array([choose_threshold(*case, settings) for case in cases])
     if settings.normal_call_share and not settings.target_sensitivity:
         cuts[[not can_judge(*case) for case in cases]] = NEVER
+        limits = [(most_missed or {}).get(finding, 1.0) for finding in settings.findings]
         for normal in normals or [is_normal(targets)]:
-            cuts = _raised_together(cuts, probabilities[normal], settings.normal_call_share)
+            cuts = _raised_together(
+                cuts, cases, limits, probabilities[normal], settings.normal_call_share
+            )
     records = (
         _record(*case, cut) | {"shared": shared} for case, cut in zip(cases, cuts, strict=True)
     )
@@ -71,12 +78,13 @@ def can_judge(truth: np.ndarray, scores: np.ndarray) -> bool:
     """Whether most calls are right at the threshold that finds half of the cases.
 
     A rare finding is judged as if `SUSPECTED` of the images had it. Among all images, most calls
-    of it are wrong even for a good model.
+    of it are wrong even for a good model. One with only a few positives gets no such credit.
     """
     if len(set(truth)) < 2:
         return False
     false_rates, true_rates, _ = roc_curve(truth, scores, drop_intermediate=False)
-    half, share = np.argmax(true_rates >= 0.5), max(truth.mean(), SUSPECTED)
+    half = np.argmax(true_rates >= 0.5)
+    share = max(truth.mean(), SUSPECTED if truth.sum() >= FEW_POSITIVES else 0)
     return bool(share * true_rates[half] >= (1 - share) * false_rates[half])
 
 
@@ -96,13 +104,27 @@ def choose_threshold(truth: np.ndarray, scores: np.ndarray, settings: Radiograph
     return float(cuts[best : best + 2].mean())  # midway to the next score below
 
 
-def _raised_together(cuts: np.ndarray, normal: np.ndarray, share: float) -> np.ndarray:
-    """Allow every finding the same number of false calls on the `normal` images: the most that
-    leave no more than `share` of them with any call."""
-    for highest in np.sort(normal.astype(float), axis=0)[-int(share * len(normal)) - 1 :]:
-        cuts = np.maximum(cuts, np.minimum(highest + 1e-6, NEVER))
+def _raised_together(
+    cuts: np.ndarray,
+    cases: Sequence[tuple[np.ndarray, np.ndarray]],
+    limits: Sequence[float],
+    normal: np.ndarray,
+    share: float,
+) -> np.ndarray:
+    """Give up the same share of each finding's cases: the least that leaves no more than `share`
+    of the `normal` images with any call. A finding that calls hardly any of them is spared."""
+    if not len(normal):
+        return cuts
+    spared = np.sort(normal.astype(float), axis=0)[-int(share / 2 / len(cuts) * len(normal)) - 1]
+    positives = [np.sort(scores[truth == 1]) for truth, scores in cases]
+    for missed in np.linspace(0, 1, 201):
         if (normal >= cuts).any(axis=1).mean() <= share:
             break
+        finding = [
+            np.append(x, NEVER)[int(min(missed, limit) * len(x))] - _STEP
+            for x, limit in zip(positives, limits, strict=True)
+        ]
+        cuts = np.maximum(cuts, np.minimum(finding, spared + _STEP))
     return cuts
 
 
