@@ -13,7 +13,7 @@ from typing import Any
 from benchmarks import answers
 from benchmarks.timing import isolated, print_header, print_row
 
-PARTS = ("answers", "candidates", "nodules", "radiographs", "routing", "growth")
+PARTS = ("answers", "large", "candidates", "nodules", "radiographs", "routing", "growth")
 LIBRARIES = ("tensorflow", "keras", "ai-edge-litert")
 NODULE_IN_LIDC_0003 = "-47.5,-30.4,-169"
 PAPER_XCAPS_GFLOP = 4.6  # a training sample, by direct convolution
@@ -31,17 +31,13 @@ def main() -> None:
     )
     parser.add_argument("--baselines", action="store_true", help="also time capsnet and cnn")
     parser.add_argument("--seconds", type=float, default=4.0, help="how long to time each figure")
-    parser.add_argument("--release", type=Path, help="a checkout of b716c82, for `answers`")
-    parser.add_argument("--scan", type=Path, help="a DICOM folder, for `answers` and `candidates`")
-    parser.add_argument("--at", default=NODULE_IN_LIDC_0003, help="a nodule in it, in LPS mm")
     parser.add_argument(
-        "--release-share",
-        type=float,
-        default=1.0,
-        help="give the release this share of the candidates and patches, and scale its times",
+        "--release", type=Path, help="a checkout of an earlier release, for `answers`"
     )
+    parser.add_argument("--scan", type=Path, help="a DICOM folder, for the first three parts")
+    parser.add_argument("--at", default=NODULE_IN_LIDC_0003, help="a nodule in it, in LPS mm")
     options = parser.parse_args()
-    needs = {"answers": ["release", "scan"], "candidates": ["scan"]}
+    needs = {"answers": ["release", "scan"], "large": ["scan"], "candidates": ["scan"]}
     for part in options.parts or ():
         if lacking := [name for name in needs.get(part, []) if not getattr(options, name)]:
             parser.error(f"{part} needs --{' and --'.join(lacking)}")
@@ -54,7 +50,9 @@ def main() -> None:
         if options.scan:
             case = answers.Case(options.scan.resolve(), options.at, Path(scratch))
             if "answers" in options.parts:
-                answers.compare(case, options.release.resolve(), options.release_share)
+                answers.compare(case, options.release.resolve())
+            if "large" in options.parts:
+                answers.large_scan(case)
             if "candidates" in options.parts:
                 answers.growth(case)
         results: Results = {}

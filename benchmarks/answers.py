@@ -12,6 +12,7 @@ from benchmarks.timing import isolated, print_header, print_row
 
 ROOT = Path(__file__).parent.parent
 CANDIDATES, PATCHES = 300, 1000
+LARGE_SHAPE = 700, 1024  # slices, and pixels a side
 _MIB = 2**20 if sys.platform == "darwin" else 2**10
 
 Cost = dict[str, float]  # `wall` and `cpu` seconds, and for a whole command `peak_mib`
@@ -31,28 +32,34 @@ class Case:
         isolated("scan_inputs", "write_inputs", self.scan, {n: self.inputs(n) for n in counts})
 
 
-def compare(case: Case, release: Path, share: float) -> None:
-    """The release gets `share` of the candidates and patches, and its times are scaled up."""
-    candidates, patches = (max(2, round(share * count)) for count in (CANDIDATES, PATCHES))
-    case.prepare(1, candidates, patches, CANDIDATES, PATCHES)
-    before = _costs(case, release, "release", candidates, patches)
-    now = _costs(case, ROOT, "now", CANDIDATES, PATCHES)
-    print_header("", "Target", "Release", "Now", "Ratio", "CPU: release", "now", "Ratio")
-    targets = {
-        "cold": ("`xcaps explain`, from a cold start, s", 5),
-        "second": ("A second `explain` in one process, s", 20),
-        "candidates": (f"{CANDIDATES} candidates in one scan, s", 15),
-        "patches": (f"`model.predict` on {PATCHES:,} patches, s", 5),
+def compare(case: Case, release: Path) -> None:
+    case.prepare(CANDIDATES, PATCHES)
+    before, now = _costs(case, release, "release"), _costs(case, ROOT, "now")
+    now["search"], before["search"] = _explain(case.scan, case.scratch / "search"), before["click"]
+    print_header("", "Release, s", "Now, s", "Now ÷ release", "CPU, now ÷ release", "Peak now, MiB")
+    titles = {
+        "click": "`xcaps explain` at one point, from a cold start",
+        "search": "`xcaps explain` with no position, against the release's one point",
+        "second": "A second `explain` in one process",
+        "candidates": f"{CANDIDATES} candidates in one scan",
+        "patches": f"`model.predict` on {PATCHES:,} patches",
     }
-    for name, (title, target) in targets.items():
-        cells = [_against(before[name][key], now[name][key]) for key in ("wall", "cpu")]
-        print_row(title, target, *cells[0], *cells[1])
-    peaks = _against(before["cold"]["peak_mib"], now["cold"]["peak_mib"])
-    print_row("`xcaps explain`, peak MiB", 3, *peaks, "", "", "")
-    if share < 1:
-        print(
-            f"\nThe release's times are scaled from {candidates} candidates and {patches} patches."
-        )
+    for name, title in titles.items():
+        old, new = before[name], now[name]
+        ratios = (f"{new[key] / old[key]:.2f}" for key in ("wall", "cpu"))
+        peak = _figure(new["peak_mib"]) if "peak_mib" in new else ""
+        print_row(title, _figure(old["wall"]), _figure(new["wall"]), *ratios, peak)
+
+
+def large_scan(case: Case) -> None:
+    folder = case.scratch / "large"
+    isolated("scan_inputs", "write_large_series", case.scan, folder, *LARGE_SHAPE)
+    print_header(
+        "{} slices of {} x {}".format(*LARGE_SHAPE, LARGE_SHAPE[1]), "Seconds", "Peak, MiB"
+    )
+    for title, flags in (("One point", [f"--at={case.at}"]), ("A search", [])):
+        cost = _explain(folder, case.scratch / title, *flags, runs=1)
+        print_row(title, _figure(cost["wall"]), _figure(cost["peak_mib"]))
 
 
 def growth(case: Case) -> None:
@@ -65,22 +72,20 @@ def growth(case: Case) -> None:
         print_row(f"{count:,}", *(_figure(cost[key]) for key in ("wall", "cpu", "peak_mib")))
 
 
-def _costs(case: Case, checkout: Path, name: str, candidates: int, patches: int) -> dict[str, Cost]:
-    folder = case.scratch / name
-    counts = [candidates] if candidates == CANDIDATES else [1, candidates]
-    tables = [case.inputs(count)[0] for count in counts]
+def _costs(case: Case, checkout: Path, name: str) -> dict[str, Cost]:
+    folder, script = case.scratch / name, Path(__file__).with_name("workloads.py")
     # This goes first, so that both checkouts start cold with their bytecode and files cached.
-    script = Path(__file__).with_name("workloads.py")
-    _run(checkout, script, folder, case.scan, case.at, case.inputs(patches)[1], *tables)
-    costs = json.loads((folder / "timings.json").read_text())
-    explain = ("explain", case.scan, f"--at={case.at}", "--out", folder / "cold")
-    costs["cold"] = _run(checkout, "-m", "xcaps_keras", *explain)
+    inputs = case.inputs(PATCHES)[1], case.inputs(CANDIDATES)[0]
+    _run(checkout, script, folder, case.scan, case.at, *inputs)
+    click = _explain(case.scan, folder / "cold", f"--at={case.at}", checkout=checkout)
+    return json.loads((folder / "timings.json").read_text()) | {"click": click}
 
-    one, several = costs["candidates"][0], costs["candidates"][-1]
-    more = (CANDIDATES - candidates) / (candidates - 1)  # what a call costs once is not scaled
-    costs["candidates"] = {key: several[key] + more * (several[key] - one[key]) for key in one}
-    costs["patches"] = {key: value * PATCHES / patches for key, value in costs["patches"].items()}
-    return costs
+
+def _explain(scan: Path, out: Path, *flags: str, checkout: Path = ROOT, runs: int = 3) -> Cost:
+    """The run of the median time."""
+    command = ("-m", "xcaps_keras", "explain", scan, *flags, "--out", out)
+    costs = [_run(checkout, *command) for _ in range(runs)]
+    return sorted(costs, key=lambda cost: cost["wall"])[runs // 2]
 
 
 def _run(checkout: Path, *arguments: object) -> Cost:
@@ -101,10 +106,6 @@ def _run(checkout: Path, *arguments: object) -> Cost:
         raise SystemExit(f"The benchmark failed in {checkout}:\n{messages}")
     wall, cpu = time.perf_counter() - started, usage.ru_utime + usage.ru_stime
     return {"wall": wall, "cpu": cpu, "peak_mib": usage.ru_maxrss / _MIB}
-
-
-def _against(before: float, now: float) -> list[str]:
-    return [_figure(before), _figure(now), f"{before / now:.1f}"]
 
 
 def _figure(value: float) -> str:

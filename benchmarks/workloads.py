@@ -1,6 +1,6 @@
 """Warm timings of whichever `xcaps_keras` is importable. It uses only the release's public API.
 
-Run as a script: FOLDER SCAN X,Y,Z PATCHES CANDIDATES_CSV...
+Run as a script: FOLDER SCAN X,Y,Z PATCHES CANDIDATES_CSV
 """
 
 import json
@@ -22,13 +22,11 @@ def timed(work: Callable[[], object]) -> dict[str, float]:
     return {"wall": time.perf_counter() - wall, "cpu": time.process_time() - cpu}
 
 
-def main(folder: str, scan: str, at: str, patches: str, *tables: str) -> None:
+def main(folder: str, scan: str, at: str, patches: str, table: str) -> None:
     explain = partial(xcaps_keras.explain, scan, at=[float(each) for each in at.split(",")])
     explain(out=Path(folder, "first"))
     results: dict[str, Any] = {"second": timed(partial(explain, out=Path(folder, "second")))}
-    results["candidates"] = [
-        timed(partial(xcaps_keras.predict, table, scans=scan)) for table in tables
-    ]
+    results["candidates"] = timed(partial(xcaps_keras.predict, table, scans=scan))
     model: Any = xcaps_keras.load_model()
     with np.load(patches) as stored:
         images, spacing = list(stored["images"]), stored["spacing"]
