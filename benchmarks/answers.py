@@ -108,5 +108,9 @@ def _run(checkout: Path, *arguments: object) -> Cost:
     return {"wall": wall, "cpu": cpu, "peak_mib": usage.ru_maxrss / _MIB}
 
 
+def _against(before: float, now: float) -> list[str]:
+    return [_figure(before), _figure(now), f"{before / now:.1f}"]
+
+
 def _figure(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"

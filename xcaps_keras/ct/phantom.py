@@ -134,7 +134,7 @@ def _grow_vessels(volume: np.ndarray, side: int, random: np.random.Generator) ->
                 direction = _unit(direction + 1.2 * _unit(start - nodule.centre))
         end = start + direction * length
         x, y, z = map(np.asarray, end + 8 * direction)
-        goes_on = _cage(x, y, float(z)) < 0.9 and _diaphragm(x, y) + 4 < z < _APEX_MM - 12
+        goes_on = bool(_cage(x, y, float(z)) < 0.9 and _diaphragm(x, y) + 4 < z < _APEX_MM - 12)
         rod = _rod(start, end, radius, radius * 0.7 if goes_on and radius > 0.7 else 0.1)
         if is_fed:
             _paint(volume, rod, [start, end], radius, _BLOOD)

@@ -90,8 +90,8 @@ class Finder:
         near = ndimage.binary_dilation(lungs.inside.values, iterations=steps)
         near_lungs = Block(near.view(np.uint8), chest.low, chest.step)
         ends = chest.places(np.argwhere(near))
-        lung_box = np.clip([ends.min(axis=0) - 8, ends.max(axis=0) + 8], low, high)
-        fine = resample(scan, *lung_box, NODULES.pixel_mm, POOLED)
+        first, last = np.clip([ends.min(axis=0) - 8, ends.max(axis=0) + 8], low, high)
+        fine = resample(scan, first, last, NODULES.pixel_mm, POOLED)
 
         # A mass has no air in it, so the whole chest is searched for one.
         regions = self._regions(MASSES, scan, chest, marking.within(chest, low - 3, high + 3))
@@ -144,7 +144,8 @@ class Finder:
     def _judged(self, scan: Scan, block: Block, region: Region) -> Sighting:
         network, planes = self._networks[NODULES.name], _axes(scan) ** 2
         logits = marking.logits_around(network, block, region.centre, NODULES, planes)
-        return Sighting(region, float(logits.mean()))
+        # What is no nodule still looks like one on a few planes, so the best third is left out.
+        return Sighting(region, float(np.sort(logits)[: planes - planes // 3].mean()))
 
     def near(self, scale: Scale, scan: Scan, place: np.ndarray) -> Sighting:
         """It looks again, more widely, while the region runs out of what it has seen."""

@@ -100,7 +100,7 @@ def outputs_of(block: Block, values: np.ndarray | None = None) -> Block:
 def _output_places(block: Block) -> list[np.ndarray]:
     """Along each axis, shaped to broadcast."""
     outputs = outputs_of(block)
-    indices = np.indices(outputs.values.shape, sparse=True)
+    indices: tuple[np.ndarray, ...] = np.indices(outputs.values.shape, sparse=True)
     return [low + outputs.step * each for low, each in zip(outputs.low, indices, strict=True)]
 
 

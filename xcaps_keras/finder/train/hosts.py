@@ -52,7 +52,8 @@ class Host:
 
         in_lungs = places(lungs)
         near = in_lungs.min(axis=0) - _MARGIN_MM, in_lungs.max(axis=0) + _MARGIN_MM
-        fine = resample(scan, *np.clip(near, low - 10, high + 10), NODULES.pixel_mm)
+        first, last = np.clip(near, low - 10, high + 10)
+        fine = resample(scan, first, last, NODULES.pixel_mm)
         if scratch is not None:
             with atomic(scratch) as file:
                 np.save(file, fine.values)

@@ -42,7 +42,7 @@ class Lesion:
         file = Path(readings["image"].iloc[0])
         voxels, affine = read_volume(file)
         masks = [read_volume(Path(mask))[0] > 0 for mask in readings["mask"] if mask]
-        votes = np.sum(masks, axis=0, dtype=np.uint8)
+        votes = np.asarray(np.sum(masks, axis=0), np.uint8)
         if not masks or 2 * votes.max() < len(masks):
             return None
         all_votes = file.parent.with_name("votes") / file.name

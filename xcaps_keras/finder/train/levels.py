@@ -20,7 +20,7 @@ from xcaps_keras.finder.train.material import WholeScan
 from xcaps_keras.finder.train.samples import Material
 from xcaps_keras.finder.views import MASSES, NODULES, Scale
 
-_FALSE_MARKS_A_SCAN = {NODULES: 1.25, MASSES: 0.25}
+_FALSE_MARKS_A_SCAN = {NODULES: 1.0, MASSES: 0.25}
 _MOST_FOUND = 0.97  # finding more of the pasted lesions than this only adds false marks
 _MARKS_KEPT = 0.95
 _MARK_BELOW_SEARCH = (0.75, 2.0)

@@ -56,7 +56,7 @@ def _around(lesion: Lesion, network: Network) -> list[tuple[float, Spot]]:
         return []
     pixels = np.moveaxis(np.indices(sides.astype(int)), 0, -1) / lesion.spacing
     outputs = pixels[::2, ::2]
-    outlined = (lesion.votes.any(axis=0) | lesion.others.any(axis=0)).astype(np.float32)
+    outlined = np.asarray(lesion.votes.any(axis=0) | lesion.others.any(axis=0), np.float32)
     distances = ndimage.distance_transform_edt(interpolated(outlined, pixels) == 0)[::2, ::2]
     is_clear = np.pad(distances[2:-2, 2:-2] > _CLEAR_MM, 2)
     slices = np.unique(np.linspace(0, len(lesion.image) - 1, _SLICES_A_NODULE).astype(int))

@@ -38,7 +38,7 @@ def _real_slice(
     index = random.choice(len(lesion.areas), p=lesion.areas**2 / np.sum(lesion.areas**2))
     centre = lesion.middle[1:]
     if material.mistakes and random.random() < 0.3:
-        lesion, index, centre = material.mistakes[random.integers(len(material.mistakes))]
+        lesion, index, centre = material.mistakes[int(random.integers(len(material.mistakes)))]
     offsets = (_NODULE_GRID + random.uniform(-20, 20, 2)) @ random_warp(random, 0.15)
     depth = int(random.choice((1, 1, 1, 2.5, 5)) / lesion.steps[0]) // 2
     depth = min(depth, index, len(lesion.image) - 1 - index)

@@ -31,10 +31,10 @@ class Material:
     mistakes: Sequence[Spot] = ()  # a network's false marks beside the lesions
 
     def lesion(self, random: Random, kind: Kind = "real") -> Lesion:
-        return self.lesions[np.searchsorted(self._chances[kind], random.random())]
+        return self.lesions[int(np.searchsorted(self._chances[kind], random.random()))]
 
     def host(self, random: Random) -> Host:
-        return self.hosts[random.integers(len(self.hosts))]
+        return self.hosts[int(random.integers(len(self.hosts)))]
 
     @cached_property
     def _chances(self) -> dict[Kind, np.ndarray]:
@@ -55,7 +55,7 @@ class Material:
 def nodule_paste(material: Material, centre: np.ndarray, random: Random) -> Paste:
     kind: Kind = random.choice(("real", "faint", "mass"), p=(0.68, 0.24, 0.08))
     lesion = material.lesion(random, kind)
-    least, most = {"faint": (8, 36), "mass": (14, 45)}.get(kind, (0, 0))
+    least, most = {"faint": (8.0, 36.0), "mass": (14.0, 45.0)}.get(kind, (0.0, 0.0))
     if kind == "real":
         least, most = max(0.8 * lesion.width_mm, 3.5), max(1.5 * lesion.width_mm, 3.5)
     return Paste.drawn(lesion, centre, _between(least, most, random), kind, random)

@@ -25,7 +25,7 @@ def draw_section(material: Material, random: Random) -> Sample:
     images, shares, rise, field_mm = draw(material, random)
     if random.random() < 0.5:
         images = rescanned(images, field_mm / views.OUTLINER_SIDE, random)
-    return views.outliner_input(*images, rise / field_mm), shares[..., None]
+    return views.outliner_input(images[0], images[1], images[2], rise / field_mm), shares[..., None]
 
 
 def _real_section(

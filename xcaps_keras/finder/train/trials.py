@@ -16,7 +16,7 @@ from xcaps_keras.finder.train.samples import Material
 _APART_MM = 22  # between two nodules' edges
 _TRIES = 200
 _THROUGH_A_SLICE = np.array([-1, 0, 1]) / 3
-_LEAST_IN_LUNG = 0.6
+_LEAST_IN_LUNG, _AIRWAY_BELOW_HU = 0.6, -970
 
 
 def scattered(
@@ -107,4 +107,4 @@ def _lies_in_lung(paste: Paste, host: Host) -> bool:
     around = np.vstack([np.eye(3), -np.eye(3), np.zeros(3)]) * min(paste.width_mm / 3, 12)
     places = paste.centre + around
     is_free = (host.outside.at(places) < 1) & (host.coarse.at(places) < -400)
-    return bool(is_free.mean() >= _LEAST_IN_LUNG)
+    return bool(is_free.mean() >= _LEAST_IN_LUNG and host.fine.at(places).min() > _AIRWAY_BELOW_HU)
