@@ -98,6 +98,16 @@ def test_from_a_folder_to_the_worklist_and_back(folder, finder, browser, tmp_pat
     assert pictures >= 2 and "Nodules" in text and all(name in text for name in names)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
+def test_odd_files_fail_alone(finder, tmp_path):
+    good = save(drawn(5), tmp_path / "in/a.nii")
+    good.with_name("M\udcfcller.nii").write_bytes(good.read_bytes())
+    good.with_name("gone.nii").symlink_to(tmp_path / "nowhere")
+    result = explain(good.parent, out=tmp_path / "out", workers=1)
+    assert [bool(row["error"]) for row in result["scans"]] == [False, True, True]
+    assert len(pd.read_csv(tmp_path / "out/scans.csv")) == 3
+
+
 def test_the_how_to_runs(finder, tmp_path):
     for name, radius in (("a", 5), ("b", 9)):
         save(drawn(radius), tmp_path / f"scans/{name}.nii")

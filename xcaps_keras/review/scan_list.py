@@ -45,7 +45,7 @@ class ListedScan:
         try:
             if self.path.is_file():
                 self.read()
-        except InputError as error:
+        except (InputError, OSError) as error:
             return isinstance(error, LabelImageError)
         return False
 

@@ -59,6 +59,10 @@ def explain_folder(
     if part:
         scans, lost = scans[_share(part)], []
     reader = job.reader()  # a bad run or finder is refused here, and not once for each scan
+    # A worker may have started in another working folder.
+    nodules, finder = (path and path.absolute() for path in (job.nodules, job.finder))
+    run = replace(job.run, path=job.run.path.absolute())
+    job = replace(job, run=run, nodules=nodules, finder=finder)
     task = _Task(job, out, models_digest(job.run.path, job.finder), marks)
     names = [INDEX, _SCANS, _NODULES]
     writing = replacing("explain", out, names, overwrite=job.overwrite)
@@ -215,15 +219,20 @@ def _summary(found: Survey, picture: str) -> Summary:
 
 def _entry(scan: ListedScan, result: Summary | InputError | None) -> Summary | None:
     """`error` is for the table, and `cause` for the page, which must hold no path."""
-    about = {_SERIES: scan.seriesuid, "name": scan.name, "source": str(scan.path)}
+    about = {_SERIES: _text(scan.seriesuid), "name": scan.name, "source": _text(scan.path)}
     if isinstance(result, InputError):
-        return about | {"error": str(result), "cause": _without_path(result, scan)}
+        return about | {"error": _text(result), "cause": _without_path(result, scan)}
     if result is None:
         return None
     cause = " ".join(result["failures"])
     folder = f"{SCANS_FOLDER}/{scan.name}"
     links = {"report": f"{folder}/{REPORT}", "thumbnail": f"{folder}/{_THUMBNAIL}"}
     return about | result | links | {"error": cause, "cause": cause}
+
+
+def _text(value: object) -> str:
+    """An old archive may leave a file name that is no UTF-8."""
+    return str(value).encode(errors="backslashreplace").decode()
 
 
 def _without_path(error: InputError, scan: ListedScan) -> str:
