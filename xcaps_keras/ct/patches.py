@@ -104,7 +104,7 @@ def read_patch(
             "about 55 mm around the nodule, or give its position in a candidates CSV."
         )
     voxels, _ = to_lps(image.read(), image.affine)
-    judged = voxels[len(voxels) // 2] if np.isfinite(voxels).all() else np.vstack(voxels)
+    judged = voxels[len(voxels) // 2] if np.isfinite(voxels).all() else np.concatenate(voxels)
     if fault := fault_of(judged.astype(np.float32)):
         raise InputError(fault, file=image_file)
     masks = None

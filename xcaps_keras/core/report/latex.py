@@ -25,9 +25,9 @@ def latex_text(text: str) -> str:
     def written(letter: str) -> str:
         if letter in _SIGNS or " " <= letter <= "~":
             return _SIGNS.get(letter, letter)
-        base, *accents = unicodedata.normalize("NFD", letter)
-        if base.isascii() and len(accents) == 1 and accents[0] in _ACCENTS:
-            return f"\\{_ACCENTS[accents[0]]}{{{base}}}"
+        parts = unicodedata.normalize("NFD", letter)
+        if parts[0].isascii() and parts[1:] in _ACCENTS:
+            return f"\\{_ACCENTS[parts[1:]]}{{{parts[0]}}}"
         return f"(U+{ord(letter):04X})"
 
     return "".join(map(written, unicodedata.normalize("NFC", text)))

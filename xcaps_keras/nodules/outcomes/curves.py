@@ -57,8 +57,10 @@ def _choices(
     rescaled = None if rated is None else _rescaled(rated, scores, outcomes)
     choices = {}
     for ridge in ridges:
-        penalties = {"stiffness": _STIFFNESS_A_RIDGE * ridge, "ridge": ridge}
-        own = fit_curves(scores, np.eye(2)[outcomes], scales, roughly=len(ridges) > 1, **penalties)
+        targets, stiffness = np.eye(2)[outcomes], _STIFFNESS_A_RIDGE * ridge
+        own = fit_curves(
+            scores, targets, scales, stiffness=stiffness, ridge=ridge, roughly=len(ridges) > 1
+        )
         other = rescaled or own
         for share in _BORROWED_SHARES:
             points = own.points + share * (other.points - own.points)
