@@ -67,7 +67,7 @@ class Scored:
             for boxes in (relative(self.found.boxes, sizes), prior)
         )
         print_header("Finding", "Boxed images", "Pointing", "mIoU", "The prior's pointing", "mIoU")
-        for finding, row in own.mean().join(blind.mean(), rsuffix="_prior").iterrows():
+        for finding, row in pd.concat([own.mean(), blind.mean()], axis=1).iterrows():
             print_row(finding, own.size()[finding], *(f"{x:.3f}" for x in row))
 
 

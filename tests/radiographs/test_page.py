@@ -74,7 +74,7 @@ def test_in_print_a_heading_stays_with_its_maps(browser, page, tmp_path):
     browser.open(page)
     sheets = browser.sheets(tmp_path / "page.pdf")
     assert len(sheets) > 2
-    assert "it found" in sheets[0][0]
+    assert any("Cases that it found" in text for text, _ in sheets)
     for text, _ in sheets:
         assert text.count(" is called, with") == text.count("From the whole image")
 

@@ -52,7 +52,7 @@ def calibrate_run(
         table = _unseen(run, data, open_table)
         model = RadiographModel.load(run)
         share = normal_call_share or model.settings.normal_call_share or NORMAL_CALL_SHARE
-        changes = {"calibrate": True, "normal_call_share": share}
+        changes = {"calibrate": True, "normal_call_share": share, "least_specificity": 0.0}
         settings = model.settings.model_copy(update=changes)
         targets = _targets(table, run, settings.findings)
         raw = model.raw_outputs(table.images["path"].tolist())

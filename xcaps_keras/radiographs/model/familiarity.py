@@ -135,8 +135,9 @@ class Familiarity:
         unlike = strange = (as_given > self.layout.limit) | (textures > self.texture.limit)
         if self.chest:
             unlike = strange & (self.chest.cosines(_centred(grids, xp), xp) < self.chest.limit)
-        if self.frontal:
-            unlike = unlike | (self.frontal.cosines(grids, xp) < self.frontal.limit)
+        if self.frontal:  # below 0, it is more like the lateral views than the frontal ones
+            frontal = self.frontal.cosines(grids, xp)
+            unlike = unlike | (frontal < 0) | (strange & (frontal < self.frontal.limit))
         is_turned = nearest < _CLEARLY_NEARER * as_given
         doubts = xp.where(
             is_turned & (nearest < self.layout.limit),
