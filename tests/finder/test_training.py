@@ -121,6 +121,6 @@ def test_the_nodules_network_turns_with_its_input():
 @pytest.mark.parametrize("allowed", [0.25, 1, 3])
 def test_a_searchs_level_allows_that_many_false_marks_and_a_marks_level_is_lower(allowed):
     false = np.array([0.2, 2.0, -1.0, 1.4, 0.9])
-    fitted = levels.levels_for(np.linspace(-1, 6, 40).reshape(20, 2), false, allowed)
+    fitted = levels.levels_for(np.linspace(-1, 6, 40).reshape(20, 2), false, allowed / 100, 100)
     assert np.sum(false >= fitted.search) == int(allowed)
     assert max(fitted.mark, fitted.one_slice) < fitted.search

@@ -120,14 +120,14 @@ def _diaphragm(x: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 def _grow_vessels(volume: np.ndarray, side: int, random: np.random.Generator) -> None:
     """Trees that fork and thin outward from one hilum, clear of the pleura and the nodules."""
-    hilum = np.array([side * 26.0, 8.0, 5.0])
-    trunks = [(0.6, 0, 1), (0.7, -0.7, 0.4), (0.7, 0.8, 0.4), (1, 0, 0), (0.8, -0.6, -0.5)]
-    trunks += [(0.6, 0.7, -0.6), (0.6, 0.1, -1)]
-    twigs = [(hilum, np.multiply(trunk, (side, 1, 1)), 3.0, True) for trunk in trunks]
+    hilum = np.array([side * 20.0, 8.0, 5.0])
+    trunks = [(0.8, 0, 1), (1, -0.6, 0.5), (0.7, 0.8, 0.4), (1, 0, 0), (1, -0.3, -0.3)]
+    trunks += [(1, 0.5, -0.5), (1, 0.1, -0.9)]
+    twigs = [(hilum, np.multiply(trunk, (side, 1, 1)), 2.6) for trunk in trunks]
     while twigs:
-        start, direction, radius, is_fed = twigs.pop()
+        start, direction, radius = twigs.pop()
         direction = _unit(direction)
-        length = (10 + 5.5 * radius) * random.uniform(0.7, 1.2)
+        length = (10 + 5 * radius) * random.uniform(0.7, 1.2)
         for nodule in NODULES:  # it swerves, since a vessel that ends bluntly looks like a nodule
             away = start + direction * length - nodule.centre
             if np.linalg.norm(away) < 2 * nodule.radius + 10:
@@ -135,15 +135,15 @@ def _grow_vessels(volume: np.ndarray, side: int, random: np.random.Generator) ->
         end = start + direction * length
         x, y, z = map(np.asarray, end + 8 * direction)
         goes_on = bool(_cage(x, y, float(z)) < 0.9 and _diaphragm(x, y) + 4 < z < _APEX_MM - 12)
-        rod = _rod(start, end, radius, radius * 0.7 if goes_on and radius > 0.7 else 0.1)
-        if is_fed:
-            _paint(volume, rod, [start, end], radius, _BLOOD)
-        if radius > 0.7:
-            bend = np.cross(direction, random.normal(size=3))
-            bend *= 0.55 / np.linalg.norm(bend)
-            twigs += [
-                (end, direction + way * bend, radius * 0.7, is_fed and goes_on) for way in (-1, 1)
-            ]
+        goes_on &= radius > 0.6
+        last = end if goes_on else end + direction * length / 2  # a twig fades out slowly
+        rod = _rod(start, last, radius, radius * 0.8 * goes_on)
+        _paint(volume, rod, [start, last], radius, _BLOOD)
+        if goes_on:
+            bend = _unit(np.cross(direction, random.normal(size=3)))
+            bend *= np.sign(bend[0] * side)  # away from the heart
+            twigs.append((end, direction - 0.15 * bend, radius * 0.8))
+            twigs.append((end, direction + 0.9 * bend, radius * 0.5))
 
 
 def _add_nodule(volume: np.ndarray, nodule: Nodule, random: np.random.Generator) -> None:

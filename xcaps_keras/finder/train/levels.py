@@ -24,6 +24,7 @@ _FALSE_MARKS_A_SCAN = {NODULES: 1.0, MASSES: 0.25}
 _MOST_FOUND = 0.97  # finding more of the pasted lesions than this only adds false marks
 _MARKS_KEPT = 0.95
 _MARK_BELOW_SEARCH = (0.75, 2.0)
+_CAUTION = 0.4
 _MOST_SCANS = 40
 
 
@@ -52,7 +53,7 @@ def fit_card(folder: Path, material: Material, scans: Sequence[WholeScan], count
         scale: np.array([each.logit for each in false if each.scale is scale]) for scale in seen
     }
     levels = {
-        scale: levels_for(np.array(seen[scale]), false_logits[scale], len(pairs) * rate)
+        scale: levels_for(np.array(seen[scale]), false_logits[scale], rate, len(pairs))
         for scale, rate in _FALSE_MARKS_A_SCAN.items()
     }
     false_marks = sum(np.sum(false_logits[scale] >= levels[scale].search) for scale in seen)
@@ -89,11 +90,12 @@ def _logits(finder: Finder, scale: Scale, scan: Scan, place: np.ndarray) -> tupl
     ).logit
 
 
-def levels_for(true: np.ndarray, false: np.ndarray, allowed: float) -> Levels:
-    """A search's level lies between the last false mark that is allowed and the next."""
+def levels_for(true: np.ndarray, false: np.ndarray, rate: float, scans: int) -> Levels:
+    """A search's level allows `rate` false marks a scan. Other scans have more scars and bumps
+    than a few may show, so it is raised a little where there are few."""
     ranked = np.sort([*false, NOTHING])[::-1]
-    by_false = np.interp(allowed + 0.5, np.arange(len(ranked) + 1), [ranked[0] + 1, *ranked])
-    search = max(by_false, np.quantile(true[:, 0], 1 - _MOST_FOUND) - 1)
+    by_false = np.interp(rate * scans + 0.5, np.arange(len(ranked) + 1), [ranked[0] + 1, *ranked])
+    search = max(by_false + _CAUTION / np.sqrt(scans), np.quantile(true[:, 0], 1 - _MOST_FOUND) - 1)
     least, most = search - np.array(_MARK_BELOW_SEARCH[::-1])
     mark, one_slice = np.clip(np.quantile(true, 1 - _MARKS_KEPT, axis=0), least, most)
     return Levels(search=round(search, 3), mark=round(mark, 3), one_slice=round(one_slice, 3))
