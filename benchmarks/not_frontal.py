@@ -31,7 +31,7 @@ def pictures_of(scan_path: Path) -> Iterator[tuple[str, np.ndarray]]:
     slices = [scan.read_slice(index).astype(np.float32) for index in range(len(scan.heights))]
     for share, window in zip((0.35, 0.5, 0.65), _WINDOWS, strict=True):
         yield "CT slice", slices[int(share * len(slices))].clip(*window)
-    small = np.stack([Image.fromarray(each).resize((columns, rows)) for each in slices])
+    small = np.array([Image.fromarray(each).resize((columns, rows)) for each in slices])
     volume = small[np.abs(heights[:, None] - scan.heights).argmin(axis=1)]
     density = (volume + 1000).clip(0) + _BONE_GAIN * (volume - 150).clip(0)
     for turn in _TURNS:

@@ -82,7 +82,7 @@ def print_other_pictures(model: RadiographModel, films: list[str], scans: list[P
     pictures = [each for scan in scans for each in pictures_of(scan)]
     for place, film in enumerate(map(read_radiograph, films)):
         pictures += [("inverted film", -film), ("turned film", np.rot90(film, 1 + place % 3))]
-    photograph = Image.open(cbook.get_sample_data("grace_hopper.jpg")).convert("L")
+    photograph = Image.open(str(cbook.get_sample_data("grace_hopper.jpg", False))).convert("L")
     kinds, images = zip(*pictures, ("photograph", np.array(photograph)), strict=True)
     warned = pd.Series(model.predict(images)["unfamiliar"] > 0).groupby(list(kinds))
     print_header("Picture", "Count", "Warned of")

@@ -54,14 +54,14 @@ def read_mimic(source: Path, table: Path, *, labelled: bool = True) -> Radiograp
         rows[_PATIENT].tolist(),
         _views(rows[_IMAGE], files["metadata"]) if "metadata" in files else None,
     )
-    notes = [] if "metadata" in files else ["Without the metadata table, lateral views stay in."]
     if not labelled:
-        return RadiographTable(str(source), "mimic", images, images[[]], notes=notes)
+        return RadiographTable(str(source), "mimic", images, images[[]])
 
+    _needed(files, ("metadata",), table)  # or a third of the images would be unknown laterals
     is_chosen = source == table and _role(table) in _LABELLERS
     by_study = _labels(table if is_chosen else _needed(files, _LABELLERS, table))
     labels = by_study.reindex(rows[_STUDY]).set_axis(images.index)
-    notes += add_split(images, rows)
+    notes = add_split(images, rows)
     if _BY_RADIOLOGIST in files and SPLIT in images:
         file, tested = files[_BY_RADIOLOGIST], images[SPLIT] == "test"
         theirs = _labels(file).reindex(columns=labels.columns, fill_value=UNKNOWN)

@@ -140,6 +140,9 @@ def test_mimic_names_a_table_that_is_cut_or_absent(mimic_folder):
         (mimic_folder / f"mimic-cxr-2.0.0-{role}.csv.gz").unlink()
     with pytest.raises(InputError, match=r"has no mimic-cxr-2\.0\.0-chexpert"):
         open_radiographs(mimic_folder)
+    (mimic_folder / "mimic-cxr-2.0.0-metadata.csv.gz").unlink()
+    with pytest.raises(InputError, match=r"has no mimic-cxr-2\.0\.0-metadata"):
+        open_radiographs(mimic_folder)
 
 
 def test_chexpert_plus_joins_its_table_labels_and_converted_images(real_data, tmp_path):

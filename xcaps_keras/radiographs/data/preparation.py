@@ -32,7 +32,7 @@ def prepare(pixels: np.ndarray, size: int, trim: bool) -> Prepared:
         (size, size), Image.Resampling.BILINEAR
     )
     frame = (box / np.tile(pixels.shape, 2)).astype(np.float32)
-    return Prepared(stretched(np.asarray(resized))[..., None], np.int32(pixels.shape), frame)
+    return Prepared(stretched(np.asarray(resized))[..., None], np.array(pixels.shape), frame)
 
 
 def stretched(image: Any, xp: Any = np) -> Any:

@@ -13,7 +13,7 @@ from xcaps_keras.layers.anatomy import Brightness
 from xcaps_keras.radiographs.data.pipeline import load_images, load_views
 from xcaps_keras.radiographs.data.views import View, read_views
 from xcaps_keras.radiographs.model.backbones import grid_span
-from xcaps_keras.radiographs.model.feature_cache import GIB, HALF_MAX, LIMIT_VARIABLE
+from xcaps_keras.radiographs.model.feature_cache import GIB, HALF_MAX, LIMIT_VARIABLE, FeatureCache
 from xcaps_keras.radiographs.model.network import Network
 
 logger = logging.getLogger(__name__)
@@ -32,7 +32,8 @@ class Inputs:
         changes = product({False, settings.flip}, {False, settings.altered_copies})
         self.views = [View(path, *change) for change in changes for path in paths[:trained]]
         self.views += map(View, paths[trained:])
-        self._cache, self._kept_share = None, 0.0
+        self._cache: FeatureCache | None = None
+        self._kept_share = 0.0
         if settings.cache_features and not settings.train_backbone:
             self._open_cache()
         state = "trained too" if settings.train_backbone else "frozen, and only the head is trained"
