@@ -7,10 +7,11 @@ from pathlib import Path
 
 import numpy as np
 from scipy import ndimage
+from scipy.spatial import KDTree
 from scipy.special import expit
 
 from xcaps_keras.core.files import PathLike
-from xcaps_keras.ct.body import SEARCH_MM, Body
+from xcaps_keras.ct.body import SEARCH_MM, Body, positions_of
 from xcaps_keras.ct.scans import Scan
 from xcaps_keras.finder import marking, networks
 from xcaps_keras.finder.blocks import Block, bounds_of, place_of, point_at, resample
@@ -22,7 +23,7 @@ from xcaps_keras.finder.views import MASSES, NODULES, OUTLINER, POOLED, Scale
 
 _STEEPNESS = 2.0  # log-odds of a score, for each of a network's logits
 _LOWEST_PEAK, _PLAIN_LOGIT = -3.0, 1.5
-_NEAR_LUNG_MM = 9
+_NEAR_LUNG_MM, _APART_MM = 9, 5
 _MASS_FROM_MM, _WIDER_BY = 24.0, 1.4
 _FIRST_REACH, _WIDEST_REACH = 12, 28  # pixels around a mark
 _TISSUES_BELOW_HU = {"air": -970, "lung": -400, "fat": -30, "soft tissue": 200}
@@ -112,20 +113,31 @@ class Finder:
     def examine(self, scan: Scan, point: np.ndarray, body: Body | None = None) -> Verdict:
         """Outline and judge what lies at an LPS point. `body` is the user's own outline."""
         place = place_of(point if body is None else scan.point_of(body.centre), scan)
-        sighting, p_nodule = self.sight(scan, place)
-        if body is None:
-            region = (
-                sighting.region
-                if p_nodule >= self.weak_threshold
-                else marking.ball_at(place, marking.NOTHING, NODULES)
-            )
-            body = outline(self._networks[OUTLINER], scan, region)
+        if body is not None:
+            return _verdict(scan, point, body, self.sight(scan, place)[1])
+        body, p_nodule = self._at(scan, place)
+        if body is not None and body.distance_to(point, scan) > SEARCH_MM:
+            # A bolder neighbour has drawn the region to itself.
+            body, p_nodule = self._at(scan, place, _places_of(body, scan))
         return _verdict(scan, point, body, p_nodule)
 
-    def sight(self, scan: Scan, place: np.ndarray) -> tuple[Sighting, float]:
-        """The lesion that a mark means, and the probability that it is one."""
+    def _at(
+        self, scan: Scan, place: np.ndarray, taken: np.ndarray | None = None
+    ) -> tuple[Body | None, float]:
+        sighting, p_nodule = self.sight(scan, place, taken)
+        is_seen = p_nodule >= self.weak_threshold
+        region = sighting.region if is_seen else marking.ball_at(place, marking.NOTHING, NODULES)
+        return outline(self._networks[OUTLINER], scan, region), p_nodule
+
+    def sight(
+        self, scan: Scan, place: np.ndarray, taken: np.ndarray | None = None
+    ) -> tuple[Sighting, float]:
+        """The lesion that a mark means, and the probability that it is one.
+
+        `taken` are the places of another lesion, which is passed over.
+        """
         use = "mark" if len(scan.origins) > 1 else "one_slice"
-        nodule = self.near(NODULES, scan, place)
+        nodule = self.near(NODULES, scan, place, taken)
         p_nodule = self._score(nodule, use)
         # The axial plane alone rules most masses out, and spares reading a hundred slices.
         reach = np.array([0, 1, 1]) * MASSES.pixel_mm * MASSES.side / 2
@@ -133,7 +145,7 @@ class Finder:
         [axial] = marking.logits_around(self._networks[MASSES.name], slab, place, MASSES, 1)
         if axial < _LOWEST_PEAK:
             return nodule, p_nodule
-        mass = self.near(MASSES, scan, place)
+        mass = self.near(MASSES, scan, place, taken)
         p_mass = self._score(mass, use)
         return mass if _is_mass(mass, p_mass, nodule, p_nodule) else nodule, max(p_mass, p_nodule)
 
@@ -147,7 +159,9 @@ class Finder:
         # What is no nodule still looks like one on a few planes, so the best third is left out.
         return Sighting(region, float(np.sort(logits)[: planes - planes // 3].mean()))
 
-    def near(self, scale: Scale, scan: Scan, place: np.ndarray) -> Sighting:
+    def near(
+        self, scale: Scale, scan: Scan, place: np.ndarray, taken: np.ndarray | None = None
+    ) -> Sighting:
         """It looks again, more widely, while the region runs out of what it has seen."""
         low, high = bounds_of(scan)
         centre, reaches = place, (_FIRST_REACH, _WIDEST_REACH)
@@ -159,6 +173,11 @@ class Finder:
             asked = marking.within(block, box[0] - scale.pixel_mm, box[1] + scale.pixel_mm)
             logits = marking.mark(self._networks[scale.name], block, asked, _axes(scan))
             indices = np.argwhere(asked)
+            if taken is not None:
+                distances, _ = KDTree(taken).query(
+                    logits.places(indices), distance_upper_bound=_APART_MM
+                )
+                logits.values[tuple(indices[np.isfinite(distances)].T)] = marking.NOTHING
             misses = np.linalg.norm(logits.places(indices) - place, axis=1) - logits.step
             # The nearest thing that looks like a lesion at all, and not the boldest one in reach.
             worth = logits.values[asked].clip(max=_PLAIN_LOGIT) - misses.clip(0) * 1.5 / logits.step
@@ -217,6 +236,11 @@ def _is_mass(mass: Sighting, p_mass: float, nodule: Sighting, p_nodule: float) -
     """Of a large lesion, the nodules' network sees only parts."""
     least_mm = max(_MASS_FROM_MM, min(_WIDER_BY * nodule.region.width_mm, 1.5 * _MASS_FROM_MM))
     return p_mass >= 0.5 and (mass.region.width_mm >= least_mm or p_nodule < 0.5)
+
+
+def _places_of(body: Body, scan: Scan) -> np.ndarray:
+    points = [positions_of(scan, index, pixels) for index, pixels in body.sections.items()]
+    return place_of(np.vstack(points), scan)
 
 
 def _verdict(scan: Scan, point: np.ndarray, body: Body | None, p_nodule: float) -> Verdict:
