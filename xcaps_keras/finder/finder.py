@@ -25,6 +25,7 @@ _STEEPNESS = 2.0  # log-odds of a score, for each of a network's logits
 _LOWEST_PEAK, _PLAIN_LOGIT = -3.0, 1.5
 _NEAR_LUNG_MM, _APART_MM = 9, 5
 _MASS_FROM_MM, _WIDER_BY = 24.0, 1.4
+_THINNEST_MM = 25
 _FIRST_REACH, _WIDEST_REACH = 12, 28  # pixels around a mark
 _TISSUES_BELOW_HU = {"air": -970, "lung": -400, "fat": -30, "soft tissue": 200}
 
@@ -136,7 +137,7 @@ class Finder:
 
         `taken` are the places of another lesion, which is passed over.
         """
-        use = "mark" if len(scan.origins) > 1 else "one_slice"
+        use = "mark" if _axes(scan) > 1 else "one_slice"
         nodule = self.near(NODULES, scan, place, taken)
         p_nodule = self._score(nodule, use)
         # The axial plane alone rules most masses out, and spares reading a hundred slices.
@@ -229,7 +230,8 @@ def _loaded(folder: Path, written: int) -> Finder:
 
 
 def _axes(scan: Scan) -> int:
-    return 3 if len(scan.origins) > 1 else 1
+    """A patch of a few slices shows nothing on the other planes."""
+    return 3 if np.ptp(scan.heights) >= _THINNEST_MM else 1
 
 
 def _is_mass(mass: Sighting, p_mass: float, nodule: Sighting, p_nodule: float) -> bool:
