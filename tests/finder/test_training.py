@@ -118,9 +118,10 @@ def test_the_nodules_network_turns_with_its_input():
     np.testing.assert_allclose(turned, np.rot90(model(planes), axes=(1, 2)), atol=1e-4)
 
 
-@pytest.mark.parametrize("allowed", [0.25, 1, 3])
-def test_a_searchs_level_allows_that_many_false_marks_and_a_marks_level_is_lower(allowed):
-    false = np.array([0.2, 2.0, -1.0, 1.4, 0.9])
-    fitted = levels.levels_for(np.linspace(-1, 6, 40).reshape(20, 2), false, allowed / 100, 100)
-    assert np.sum(false >= fitted.search) == int(allowed)
+@pytest.mark.parametrize("scans", [1, 4, 9])
+def test_the_levels_allow_a_false_mark_a_scan_and_warn_of_most_normal_clicks(scans):
+    false, normal = np.linspace(10, -8, 19), np.linspace(-scans, 9.8 - scans, 100)
+    fitted = levels.levels_for(views.NODULES, false, scans, normal, np.linspace(-1, 6, 20))
+    assert np.sum(false >= fitted.search) == scans
+    assert np.mean(normal < fitted.mark) == pytest.approx(0.95, abs=0.02)
     assert max(fitted.mark, fitted.one_slice) < fitted.search

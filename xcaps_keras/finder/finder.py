@@ -1,6 +1,6 @@
 """Where a scan's nodules are, whether a mark is one, and its outline."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
@@ -22,9 +22,9 @@ from xcaps_keras.finder.outlining import outline
 from xcaps_keras.finder.views import MASSES, NODULES, OUTLINER, POOLED, Scale
 
 _STEEPNESS = 2.0  # log-odds of a score, for each of a network's logits
-_LOWEST_PEAK, _PLAIN_LOGIT = -3.0, 1.5
+_PLAINLY_NONE, _LOWEST_PEAK, _PLAIN_LOGIT = -6.0, -3.0, 1.5
 _NEAR_LUNG_MM, _APART_MM = 9, 5
-_MASS_FROM_MM, _WIDER_BY = 24.0, 1.4
+_MASS_FROM_MM = 42.0  # of a region, which has a wide rim
 _THINNEST_MM = 25
 _FIRST_REACH, _WIDEST_REACH = 12, 28  # pixels around a mark
 _TISSUES_BELOW_HU = {"air": -970, "lung": -400, "fat": -30, "soft tissue": 200}
@@ -144,14 +144,26 @@ class Finder:
         reach = np.array([0, 1, 1]) * MASSES.pixel_mm * MASSES.side / 2
         slab = resample(scan, place - reach, place + reach, MASSES.pixel_mm)
         [axial] = marking.logits_around(self._networks[MASSES.name], slab, place, MASSES, 1)
-        if axial < _LOWEST_PEAK:
+        if axial < _LOWEST_PEAK - 1:
             return nodule, p_nodule
         mass = self.near(MASSES, scan, place, taken)
         p_mass = self._score(mass, use)
-        return mass if _is_mass(mass, p_mass, nodule, p_nodule) else nodule, max(p_mass, p_nodule)
+        is_mass = p_nodule < 0.5 <= p_mass or self._is_mass(mass, p_nodule)
+        return mass if is_mass else nodule, max(p_mass, p_nodule)
+
+    def _marked(self, scale: Scale, scan: Scan, block: Block, asked: np.ndarray) -> Block:
+        logits = marking.mark(self._networks[scale.name], block, asked, _axes(scan))
+        if scale is NODULES:
+            return logits
+        # A mass is seen over many outputs, if faintly, and a false mark over a few.
+        total, weight = (
+            ndimage.gaussian_filter(each * np.float32(1), 1)
+            for each in (logits.values.clip(_PLAINLY_NONE) * asked, asked)
+        )
+        return replace(logits, values=np.where(asked, total / weight.clip(1e-6), logits.values))
 
     def _regions(self, scale: Scale, scan: Scan, block: Block, asked: np.ndarray) -> list[Region]:
-        logits = marking.mark(self._networks[scale.name], block, asked, _axes(scan))
+        logits = self._marked(scale, scan, block, asked)
         return list(islice(marking.regions_in(logits, _LOWEST_PEAK, scale), MOST_CANDIDATES))
 
     def _judged(self, scan: Scan, block: Block, region: Region) -> Sighting:
@@ -172,7 +184,7 @@ class Finder:
             block = resample(scan, centre - extent, centre + extent, scale.pixel_mm, POOLED)
             box = np.clip([centre - reach_mm, centre + reach_mm], low, high)
             asked = marking.within(block, box[0] - scale.pixel_mm, box[1] + scale.pixel_mm)
-            logits = marking.mark(self._networks[scale.name], block, asked, _axes(scan))
+            logits = self._marked(scale, scan, block, asked)
             indices = np.argwhere(asked)
             if taken is not None:
                 distances, _ = KDTree(taken).query(
@@ -202,6 +214,11 @@ class Finder:
         level = getattr(self._levels[sighting.scale.name], use)
         return round(float(expit(_STEEPNESS * (sighting.logit - level))), 4)
 
+    def _is_mass(self, mass: Sighting, p_nodule: float) -> bool:
+        """Of a large lesion, the nodules' network sees only parts."""
+        score = self._score(mass, "search")
+        return score >= 0.5 and (mass.region.width_mm >= _MASS_FROM_MM or score > p_nodule)
+
     def _merged(self, scan: Scan, sightings: list[Sighting]) -> list[Candidate]:
         """A lesion that both networks see is one candidate, with the higher of their scores."""
         nodules = [each for each in sightings if each.scale is NODULES]
@@ -214,7 +231,7 @@ class Finder:
             ]
             best = max(held, key=scores.__getitem__, default=None)
             score = self._score(mass, "search")
-            if best is None or _is_mass(mass, score, best, scores[best]):
+            if best is None or self._is_mass(mass, scores[best]):
                 scores[mass] = max([score, *map(scores.pop, held)])
             else:
                 scores[best] = max(scores[best], score)
@@ -232,12 +249,6 @@ def _loaded(folder: Path, written: int) -> Finder:
 def _axes(scan: Scan) -> int:
     """A patch of a few slices shows nothing on the other planes."""
     return 3 if np.ptp(scan.heights) >= _THINNEST_MM else 1
-
-
-def _is_mass(mass: Sighting, p_mass: float, nodule: Sighting, p_nodule: float) -> bool:
-    """Of a large lesion, the nodules' network sees only parts."""
-    least_mm = max(_MASS_FROM_MM, min(_WIDER_BY * nodule.region.width_mm, 1.5 * _MASS_FROM_MM))
-    return p_mass >= 0.5 and (mass.region.width_mm >= least_mm or p_nodule < 0.5)
 
 
 def _places_of(body: Body, scan: Scan) -> np.ndarray:

@@ -86,6 +86,12 @@ class Host:
         is_medial = np.abs(self.by_walls[:, 2] - self.midline) < _MEDIASTINUM_MM
         return self.by_walls[is_medial & is_above_diaphragm]
 
+    @cached_property
+    def by_hila(self) -> np.ndarray:
+        places = self.by_mediastinum
+        low, high = np.quantile(self.in_lungs[:, :2], (0.3, 0.82), axis=0)
+        return places[((places[:, :2] > low) & (places[:, :2] < high)).all(axis=1)]
+
     def marked(self, places: np.ndarray, nodules: bool = True) -> tuple[np.ndarray, np.ndarray]:
         """Which of a plane's places lie in a true nodule, and which are near to any mark."""
         inside, near = np.zeros((2, *places.shape[:-1]), bool)

@@ -20,11 +20,12 @@ from xcaps_keras.finder.train.material import WholeScan
 from xcaps_keras.finder.train.samples import Material
 from xcaps_keras.finder.views import MASSES, NODULES, Scale
 
-_FALSE_MARKS_A_SCAN = {NODULES: 1.0, MASSES: 0.25}
-_MOST_FOUND = 0.97  # finding more of the pasted lesions than this only adds false marks
-_MARKS_KEPT = 0.95
-_MARK_BELOW_SEARCH = (0.75, 2.0)
-_CAUTION = 0.4
+_FALSE_MARKS_A_SCAN = {NODULES: 1.0, MASSES: 0.5}
+_CAUTION = {NODULES: 0.4, MASSES: 0.2}
+_LOWEST_SEARCH = -1.5
+_NORMAL_CLICKS, _NORMAL_WARNED = 60, 0.95
+_KEPT_ON_ONE_SLICE = 0.95
+_MARK_BELOW_SEARCH = {NODULES: (2.0, 0.75), MASSES: (1.0, 0.5)}
 _MOST_SCANS = 40
 
 
@@ -36,15 +37,20 @@ def fit_card(folder: Path, material: Material, scans: Sequence[WholeScan], count
     pairs = list(zip(scans, material.hosts, strict=True))[:_MOST_SCANS]
     pastes = {
         NODULES: trials.real_nodules(material.lesions)[:count],
-        MASSES: trials.masses(material, count // 4 + 1, random),
+        MASSES: trials.masses(material, count // 8 + 1, random),
     }
     false: list[Sighting] = []
     seen: dict[Scale, list[tuple[float, float]]] = {scale: [] for scale in pastes}
+    normal: dict[Scale, list[float]] = {scale: [] for scale in pastes}
     for at, (whole, host) in enumerate(progress(pairs, "Setting thresholds", unit="scan")):
         scan = whole.read()
         scan = replace(scan, read_slice=lru_cache(maxsize=None)(scan.read_slice))
         false += _false_marks(finder, scan, host)
         for scale, all_of_them in pastes.items():
+            places = _normal_places(
+                host, scale, min(count, _NORMAL_CLICKS) // len(pairs) + 1, random
+            )
+            normal[scale] += [finder.near(scale, scan, place).logit for place in places]
             for group in trials.scattered(all_of_them[at :: len(pairs)], host, random):
                 pasted = trials.with_pastes(scan, host, group)
                 seen[scale] += [_logits(finder, scale, pasted, each.centre) for each in group]
@@ -53,8 +59,14 @@ def fit_card(folder: Path, material: Material, scans: Sequence[WholeScan], count
         scale: np.array([each.logit for each in false if each.scale is scale]) for scale in seen
     }
     levels = {
-        scale: levels_for(np.array(seen[scale]), false_logits[scale], rate, len(pairs))
-        for scale, rate in _FALSE_MARKS_A_SCAN.items()
+        scale: levels_for(
+            scale,
+            false_logits[scale],
+            len(pairs),
+            np.array(normal[scale]),
+            np.array(seen[scale])[:, 1],
+        )
+        for scale in seen
     }
     false_marks = sum(np.sum(false_logits[scale] >= levels[scale].search) for scale in seen)
     performance = Performance(
@@ -90,12 +102,35 @@ def _logits(finder: Finder, scale: Scale, scan: Scan, place: np.ndarray) -> tupl
     ).logit
 
 
-def levels_for(true: np.ndarray, false: np.ndarray, rate: float, scans: int) -> Levels:
-    """A search's level allows `rate` false marks a scan. Other scans have more scars and bumps
-    than a few may show, so it is raised a little where there are few."""
+def _normal_places(host: Host, scale: Scale, count: int, random: np.random.Generator) -> np.ndarray:
+    """Vessels in the lung and, for masses, plain lung and the solid organs beside it too."""
+    places = host.on_vessels
+    if scale is MASSES:
+        near = random.choice(host.by_walls, 100 * count) + random.normal(0, 15, (100 * count, 3))
+        organs = near[(host.outside.at(near) > 5) & (np.abs(host.coarse.at(near) - 150) < 150)]
+        kinds = [each[:count] for each in (organs, host.in_lungs, host.on_vessels)]
+        places = random.permutation(np.vstack(kinds))
+    marks = np.vstack([host.nodules, host.unsure])
+    return places[(cdist(places, marks[:, :3]) > marks[:, 3] + 10).all(axis=1)][:count]
+
+
+def levels_for(
+    scale: Scale, false: np.ndarray, scans: int, normal: np.ndarray, on_one_slice: np.ndarray
+) -> Levels:
+    """From the logits of the `false` marks in some scans, of `normal` clicks, and of lesions.
+
+    Pasted lesions are plainer than real ones, so the levels go as low as what is normal allows.
+    Other scans have more scars and bumps than a few may show, so few raise the level a little.
+    """
     ranked = np.sort([*false, NOTHING])[::-1]
-    by_false = np.interp(rate * scans + 0.5, np.arange(len(ranked) + 1), [ranked[0] + 1, *ranked])
-    search = max(by_false + _CAUTION / np.sqrt(scans), np.quantile(true[:, 0], 1 - _MOST_FOUND) - 1)
-    least, most = search - np.array(_MARK_BELOW_SEARCH[::-1])
-    mark, one_slice = np.clip(np.quantile(true, 1 - _MARKS_KEPT, axis=0), least, most)
+    allowed = _FALSE_MARKS_A_SCAN[scale] * scans + 0.5
+    by_false = np.interp(allowed, np.arange(len(ranked) + 1), [ranked[0] + 1, *ranked])
+    search = max(by_false + _CAUTION[scale] / np.sqrt(scans), _LOWEST_SEARCH)
+    mark, one_slice = np.clip(
+        [
+            np.quantile([*normal, NOTHING], _NORMAL_WARNED),
+            np.quantile(on_one_slice, 1 - _KEPT_ON_ONE_SLICE),
+        ],
+        *(search - np.array(_MARK_BELOW_SEARCH[scale])),
+    )
     return Levels(search=round(search, 3), mark=round(mark, 3), one_slice=round(one_slice, 3))

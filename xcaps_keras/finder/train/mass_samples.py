@@ -5,7 +5,14 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from xcaps_keras.finder import views
-from xcaps_keras.finder.train.samples import Material, Random, Sample, marking_target, mass_paste
+from xcaps_keras.finder.train.samples import (
+    Material,
+    Random,
+    Sample,
+    hilar_paste,
+    marking_target,
+    mass_paste,
+)
 from xcaps_keras.finder.train.scanners import reformatted, rescanned
 from xcaps_keras.finder.views import MASSES
 
@@ -18,7 +25,8 @@ _UPRIGHT_PLANES = np.array([[(0, 1, 0), (0, 0, 1)], [(1, 0, 0), (0, 0, 1)], [(1,
 def draw_mass(material: Material, random: Random) -> Sample:
     """The planes stay nearly upright, since a mass is known by where no organ belongs."""
     host = material.host(random)
-    paste = mass_paste(material, host, random) if random.random() < 0.65 else None
+    draw = hilar_paste if random.random() < 0.35 else mass_paste
+    paste = draw(material, host, random) if random.random() < 0.7 else None
     centre = random.choice(host.by_walls) + random.normal(0, 20, 3)
     if len(host.mistakes) and random.random() < 0.4:
         centre = random.choice(host.mistakes) + random.normal(0, 6, 3)
@@ -50,6 +58,8 @@ def draw_mass(material: Material, random: Random) -> Sample:
         unsure |= in_wall & (outside_mm < paste.invasion_mm)
         if ndimage.binary_erosion(outline > 0.5).sum() * MASSES.pixel_mm**2 < _SMALLEST_CORE_MM2:
             outline, unsure = 0 * outline, unsure | (outline > 0)
+    if random.random() < 0.3:  # breathing
+        image = ndimage.gaussian_filter(image, random.uniform(0.3, 0.9, 2))
     image = rescanned(image, MASSES.pixel_mm, random)
     if plane[0, 0] and random.random() < 0.3:
         image = reformatted(image, MASSES.pixel_mm, random)

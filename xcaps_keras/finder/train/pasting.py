@@ -26,6 +26,7 @@ class Paste:
     tissue_hu: float = TISSUE_HU
     invasion_mm: float = 2.0  # into the wall's or the mediastinum's fat
     core: float = 0.0  # the radius, in widths, of a ball that rounds a mass and leaves no gaps
+    collapse: np.ndarray | None = None  # [3, 3]: from millimetres to a wedge of airless lung
 
     @classmethod
     def drawn(
@@ -76,6 +77,14 @@ class Paste:
                 np.sqrt(np.square(offsets) @ np.square(self.lesion.steps)) / self.lesion.width_mm
             )
             sharp = np.maximum(sharp, np.clip((self.core - radii) * self.width_mm / 2, 0, 1))
+            if self.collapse is not None:
+                along, wide, thin = np.moveaxis((places - self.centre) @ self.collapse, -1, 0)
+                across = np.hypot(
+                    wide / (0.6 + 0.4 * along.clip(0)), thin / (1 - 0.8 * along.clip(0, 1))
+                )
+                sharp = np.maximum(
+                    sharp, np.clip(5 * (1 - across), 0, 1) * (abs(along - 0.5) < 0.5)
+                )
             steep = np.clip((filling / matte.density - 0.55) * math.sqrt(zoom) + 0.5, 0, 1)
             excess_hu = np.clip((filling - matte.density) * _FULL_HU / 5, -30, 30)
             filling = np.maximum(steep * (filling > 0.1), self.evenness * sharp)

@@ -61,6 +61,31 @@ def nodule_paste(material: Material, centre: np.ndarray, random: Random) -> Past
     return Paste.drawn(lesion, centre, _between(least, most, random), kind, random)
 
 
+def hilar_paste(material: Material, host: Host, random: Random) -> Paste:
+    """A central cancer: as dense as the vessels that it grows round, with collapsed lung behind."""
+    centre = one_of((host.by_hila, host.by_walls), (0.999, 0.001), random)
+    outward = np.sign(centre[2] - host.midline)
+    centre[2] += outward * random.uniform(0, 18)
+    paste = Paste.drawn(
+        material.lesion(random, "mass"), centre, _between(35, 100, random), "mass", random
+    )
+    along = random.normal((0, 0.2, 0.6 * outward), (0.6, 0.7, 0.3))
+    axes, upper = np.linalg.qr(np.column_stack([along, random.normal(size=(3, 2))]))
+    sizes = (
+        np.sign(upper[0, 0]) * random.uniform(45, 130),
+        random.uniform(15, 50),
+        random.uniform(8, 24),
+    )
+    return replace(
+        paste,
+        evenness=1.0,
+        tissue_hu=random.normal(38, 10),
+        invasion_mm=random.uniform(4, 22),
+        core=random.uniform(0.15, 0.42),
+        collapse=axes / sizes if random.random() < 0.7 else None,
+    )
+
+
 def mass_paste(material: Material, host: Host, random: Random) -> Paste:
     """Many lie on the mediastinum, where a mass is most like an organ."""
     places = host.in_lungs, host.by_walls, host.on_vessels, host.by_mediastinum
