@@ -120,8 +120,8 @@ def test_the_nodules_network_turns_with_its_input():
 
 @pytest.mark.parametrize("scans", [1, 4, 9])
 def test_the_levels_allow_a_false_mark_a_scan_and_warn_of_most_normal_clicks(scans):
-    false, normal = np.linspace(10, -8, 19), np.linspace(-scans, 9.8 - scans, 100)
+    false, normal = np.linspace(10, -8, 19), np.linspace(-scans, 10.5 - scans, 100)
     fitted = levels.levels_for(views.NODULES, false, scans, normal, np.linspace(-1, 6, 20))
     assert np.sum(false >= fitted.search) == scans
-    assert np.mean(normal < fitted.mark) == pytest.approx(0.95, abs=0.02)
+    assert np.mean(normal < fitted.mark) == pytest.approx(0.87, abs=0.02)
     assert max(fitted.mark, fitted.one_slice) < fitted.search

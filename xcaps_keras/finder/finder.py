@@ -137,7 +137,7 @@ class Finder:
 
         `taken` are the places of another lesion, which is passed over.
         """
-        use = "mark" if _axes(scan) > 1 else "one_slice"
+        use = "mark" if _is_deep(scan) else "one_slice"
         nodule = self.near(NODULES, scan, place, taken)
         p_nodule = self._score(nodule, use)
         # The axial plane alone rules most masses out, and spares reading a hundred slices.
@@ -152,7 +152,8 @@ class Finder:
         return mass if is_mass else nodule, max(p_mass, p_nodule)
 
     def _marked(self, scale: Scale, scan: Scan, block: Block, asked: np.ndarray) -> Block:
-        logits = marking.mark(self._networks[scale.name], block, asked, _axes(scan))
+        axes = 3 if len(scan.origins) > 1 else 1
+        logits = marking.mark(self._networks[scale.name], block, asked, axes)
         if scale is NODULES:
             return logits
         # A mass is seen over many outputs, if faintly, and a false mark over a few.
@@ -167,7 +168,7 @@ class Finder:
         return list(islice(marking.regions_in(logits, _LOWEST_PEAK, scale), MOST_CANDIDATES))
 
     def _judged(self, scan: Scan, block: Block, region: Region) -> Sighting:
-        network, planes = self._networks[NODULES.name], _axes(scan) ** 2
+        network, planes = self._networks[NODULES.name], 9 if _is_deep(scan) else 1
         logits = marking.logits_around(network, block, region.centre, NODULES, planes)
         # What is no nodule still looks like one on a few planes, so the best third is left out.
         return Sighting(region, float(np.sort(logits)[: planes - planes // 3].mean()))
@@ -246,9 +247,9 @@ def _loaded(folder: Path, written: int) -> Finder:
     return Finder(folder, networks.read_card(folder))
 
 
-def _axes(scan: Scan) -> int:
-    """A patch of a few slices shows nothing on the other planes."""
-    return 3 if np.ptp(scan.heights) >= _THINNEST_MM else 1
+def _is_deep(scan: Scan) -> bool:
+    """A patch of a few slices shows too little on the other planes."""
+    return bool(np.ptp(scan.heights) >= _THINNEST_MM)
 
 
 def _places_of(body: Body, scan: Scan) -> np.ndarray:

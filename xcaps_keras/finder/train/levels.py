@@ -23,7 +23,7 @@ from xcaps_keras.finder.views import MASSES, NODULES, Scale
 _FALSE_MARKS_A_SCAN = {NODULES: 1.0, MASSES: 0.5}
 _CAUTION = {NODULES: 0.4, MASSES: 0.2}
 _LOWEST_SEARCH = -1.5
-_NORMAL_CLICKS, _NORMAL_WARNED = 60, 0.95
+_NORMAL_CLICKS, _NORMAL_WARNED = 60, {NODULES: 0.87, MASSES: 0.97}
 _KEPT_ON_ONE_SLICE = 0.95
 _MARK_BELOW_SEARCH = {NODULES: (2.0, 0.75), MASSES: (1.0, 0.5)}
 _MOST_SCANS = 40
@@ -128,7 +128,7 @@ def levels_for(
     search = max(by_false + _CAUTION[scale] / np.sqrt(scans), _LOWEST_SEARCH)
     mark, one_slice = np.clip(
         [
-            np.quantile([*normal, NOTHING], _NORMAL_WARNED),
+            np.quantile([*normal, NOTHING], _NORMAL_WARNED[scale]),
             np.quantile(on_one_slice, 1 - _KEPT_ON_ONE_SLICE),
         ],
         *(search - np.array(_MARK_BELOW_SEARCH[scale])),
