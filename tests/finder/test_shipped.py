@@ -34,7 +34,7 @@ def finder():
 
 @pytest.fixture(scope="module")
 def scan(real_data):
-    """A test patient's, which the shipped finder has not trained on."""
+    """The shipped finder has not trained on it, though it helped to set the thresholds."""
     return in_memory(real_data / "lidc-dicom")
 
 

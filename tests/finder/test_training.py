@@ -84,6 +84,9 @@ def test_what_cannot_train_is_refused(inputs, tmp_path, capsys):
         train(inputs, tmp_path / "out", validate_on=None)
     with pytest.raises(InputError, match="of a test patient"):
         train(inputs, tmp_path / "out", validate_on=next((inputs / "scans").glob("LIDC*")).name)
+    with pytest.raises(InputError, match="in use already"):
+        scans = {"validate_on": inputs / "scans/b.nii", "thresholds_on": inputs / "scans/a.nii"}
+        xcaps_keras.train_finder(inputs, inputs / "scans", inputs, tmp_path / "out", **scans)
     with pytest.raises(InputError, match="holds no finder"):
         train(inputs, inputs)
     flags = [f"--{flag}={inputs}" for flag in ("data", "scans", "truth", "out")]
@@ -118,10 +121,10 @@ def test_the_nodules_network_turns_with_its_input():
     np.testing.assert_allclose(turned, np.rot90(model(planes), axes=(1, 2)), atol=1e-4)
 
 
-@pytest.mark.parametrize("scans", [1, 4, 9])
-def test_the_levels_allow_a_false_mark_a_scan_and_warn_of_most_normal_clicks(scans):
-    false, normal = np.linspace(10, -8, 19), np.linspace(-scans, 10.5 - scans, 100)
+@pytest.mark.parametrize("scans", [2, 4, 10])
+def test_the_levels_allow_so_many_false_marks_and_warn_of_most_normal_clicks(scans):
+    false, normal = np.linspace(20, 0, 21), np.linspace(-1.5 * scans, 20 - 1.5 * scans, 100)
     fitted = levels.levels_for(views.NODULES, false, scans, normal, np.linspace(-1, 6, 20))
-    assert np.sum(false >= fitted.search) == scans
-    assert np.mean(normal < fitted.mark) == pytest.approx(0.87, abs=0.02)
+    assert np.sum(false >= fitted.search) == 1.5 * scans
+    assert np.mean(normal < fitted.mark) == pytest.approx(0.92, abs=0.02)
     assert max(fitted.mark, fitted.one_slice) < fitted.search

@@ -21,17 +21,19 @@ def train_finder(
     settings: Mapping[str, Any] | None = None,
     *,
     validate_on: PathLike | Sequence[PathLike] = (),
+    thresholds_on: PathLike | Sequence[PathLike] = (),
 ) -> Path:
     """Train a finder into `out`, which `explain`, `predict` and `detect` then take as `finder`.
 
     `data` is a nodule table in 3D, `scans` holds whole scans, and `truth` is LUNA16's reference
-    for them. The scans of validation patients, and those of `validate_on`, set the thresholds and
-    are not trained on. The same call goes on with a training that was stopped.
+    for them. The scans of validation patients, and those of `validate_on`, choose the best epochs
+    and, with those of `thresholds_on`, set the thresholds. The same call goes on with a training
+    that was stopped, or sets a finished finder's thresholds anew.
     """
     chosen, folder = FinderSettings.of(settings or {}), Path(out).expanduser()
     references = read_references(Path(truth).expanduser())
     table = read_nodule_table(Path(data).expanduser())
-    readers = _readers(scans), _readers(validate_on)
+    readers = _readers(scans), _readers(validate_on), _readers(thresholds_on)
 
     from xcaps_keras.finder.train.run import train  # imports TensorFlow
 

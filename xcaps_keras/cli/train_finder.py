@@ -16,7 +16,14 @@ def add_arguments(parser: ArgumentParser) -> None:
         nargs="+",
         default=[],
         metavar="DIR",
-        help="whole scans that set the thresholds, besides those of the validation patients",
+        help="whole scans to validate on, besides those of the validation patients",
+    )
+    parser.add_argument(
+        "--thresholds-on",
+        nargs="+",
+        default=[],
+        metavar="DIR",
+        help="further whole scans that help to set the thresholds",
     )
     parser.add_argument(
         "--truth", required=True, metavar="DIR", help="LUNA16's reference for those scans"
@@ -44,5 +51,6 @@ def run(arguments: Namespace) -> None:
         arguments.out,
         dict(arguments.settings),
         validate_on=arguments.validate_on,
+        thresholds_on=arguments.thresholds_on,
     )
     print(folder)

@@ -75,10 +75,6 @@ def _chest(x: np.ndarray, y: np.ndarray, z: float, in_lungs: np.ndarray) -> np.n
     def oval(x0: float, y0: float, width: float, depth: float) -> np.ndarray:
         return ((x - x0) / width) ** 2 + ((y - y0) / depth) ** 2 < 1
 
-    def level(middle: float, reach: float) -> float:
-        """The share of its full width that a rounded organ has at this height."""
-        return max(1 - ((z - middle) / reach) ** 2, 1e-6) ** 0.5
-
     skin = np.abs(x / 165) ** 2.6 + np.abs((y - 8) / 108) ** 2.6
     cage = _cage(x, y, z)
     plane = np.full(skin.shape, _AIR, np.float32)
@@ -89,13 +85,16 @@ def _chest(x: np.ndarray, y: np.ndarray, z: float, in_lungs: np.ndarray) -> np.n
     plane[across < 1] = _BONE
     plane[across < 0.4] = _MARROW
 
-    heart = oval(18, -30, 58 * level(-35, 62), 44 * level(-35, 62))
-    middle = (np.abs(x) < 16 + 12 * np.cos(y / 45) ** 2) | heart | oval(0, 66, 30, 34)
-    middle |= oval(24, 34, 16, 16)
-    plane[(cage < 1) & middle & (y < 45)] = _FAT / 2
+    bulk = float(np.clip((45 - z) / 115, 0.01, 1)) ** 0.7 * (z > -85)  # it rests on the diaphragm
+    heart = oval(16 * bulk, -30, 52 * bulk, 42 * bulk)
+    middle = (np.abs(x) < 16 + 12 * np.cos(y / 45) ** 2) | oval(
+        16 * bulk, -30, 56 * bulk, 46 * bulk
+    )
+    middle = middle | oval(22, 36, 14, 14) | oval(0, 60, 21, 22)
+    plane[(cage < 1) & middle & (z >= _diaphragm(x, y))] = _FAT
     lungs = (cage < 1) & ~middle & (z >= _diaphragm(x, y)) & (z < _APEX_MM)
     plane[lungs] = in_lungs[lungs]
-    plane[heart | (oval(24, 34, 12, 12) & (z < 55))] = _BLOOD
+    plane[heart | (oval(22, 36, 11, 11) & (z < 55))] = _BLOOD
     if z > 15:
         plane[oval(-4, -34, 15, 15)] = _BLOOD
         plane[oval(0, 4, 8, 9)] = _AIR
@@ -120,7 +119,7 @@ def _diaphragm(x: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 def _grow_vessels(volume: np.ndarray, side: int, random: np.random.Generator) -> None:
     """Trees that fork and thin outward from one hilum, clear of the pleura and the nodules."""
-    hilum = np.array([side * 20.0, 8.0, 5.0])
+    hilum = np.array([side * 18.0, 8.0, 5.0])
     trunks = [(0.8, 0, 1), (1, -0.6, 0.5), (0.7, 0.8, 0.4), (1, 0, 0), (1, -0.3, -0.3)]
     trunks += [(1, 0.5, -0.5), (1, 0.1, -0.9)]
     twigs = [(hilum, np.multiply(trunk, (side, 1, 1)), 2.6) for trunk in trunks]

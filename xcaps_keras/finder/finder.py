@@ -25,6 +25,7 @@ _STEEPNESS = 2.0  # log-odds of a score, for each of a network's logits
 _PLAINLY_NONE, _LOWEST_PEAK, _PLAIN_LOGIT = -6.0, -3.0, 1.5
 _NEAR_LUNG_MM, _APART_MM = 9, 5
 _MASS_FROM_MM = 42.0  # of a region, which has a wide rim
+_USUAL_OUTPUTS, _WORTH_OF_SIZE = 30, 0.3
 _THINNEST_MM = 25
 _FIRST_REACH, _WIDEST_REACH = 12, 28  # pixels around a mark
 _TISSUES_BELOW_HU = {"air": -970, "lung": -400, "fat": -30, "soft tissue": 200}
@@ -38,6 +39,12 @@ class Sighting:
     @property
     def scale(self) -> Scale:
         return self.region.scale
+
+    @property
+    def worth(self) -> float:
+        """Its logit in a search. A speck is seldom a nodule of 3 mm, and matters least if it is."""
+        outputs = len(self.region.places) if self.scale is NODULES else _USUAL_OUTPUTS
+        return self.logit + _WORTH_OF_SIZE * float(np.log(outputs / _USUAL_OUTPUTS))
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +71,7 @@ class Finder:
     """Several threads may use one at once."""
 
     threshold = 0.5
-    weak_threshold = 0.15
+    weak_threshold = 0.1
 
     def __init__(self, folder: Path, card: networks.Card) -> None:
         self.folder, self.performance, self._levels = folder, card.performance, card.levels
@@ -144,7 +151,7 @@ class Finder:
         reach = np.array([0, 1, 1]) * MASSES.pixel_mm * MASSES.side / 2
         slab = resample(scan, place - reach, place + reach, MASSES.pixel_mm)
         [axial] = marking.logits_around(self._networks[MASSES.name], slab, place, MASSES, 1)
-        if axial < _LOWEST_PEAK - 1:
+        if axial < _LOWEST_PEAK:
             return nodule, p_nodule
         mass = self.near(MASSES, scan, place, taken)
         p_mass = self._score(mass, use)
@@ -213,7 +220,8 @@ class Finder:
 
     def _score(self, sighting: Sighting, use: str) -> float:
         level = getattr(self._levels[sighting.scale.name], use)
-        return round(float(expit(_STEEPNESS * (sighting.logit - level))), 4)
+        logit = sighting.worth if use == "search" else sighting.logit
+        return round(float(expit(_STEEPNESS * (logit - level))), 4)
 
     def _is_mass(self, mass: Sighting, p_nodule: float) -> bool:
         """Of a large lesion, the nodules' network sees only parts."""

@@ -20,12 +20,11 @@ from xcaps_keras.finder.train.material import WholeScan
 from xcaps_keras.finder.train.samples import Material
 from xcaps_keras.finder.views import MASSES, NODULES, Scale
 
-_FALSE_MARKS_A_SCAN = {NODULES: 1.0, MASSES: 0.5}
-_CAUTION = {NODULES: 0.4, MASSES: 0.2}
+_FALSE_MARKS_A_SCAN = {NODULES: 1.5, MASSES: 0.25}
 _LOWEST_SEARCH = -1.5
-_NORMAL_CLICKS, _NORMAL_WARNED = 60, {NODULES: 0.87, MASSES: 0.97}
+_NORMAL_CLICKS, _NORMAL_WARNED = 100, {NODULES: 0.92, MASSES: 0.97}
 _KEPT_ON_ONE_SLICE = 0.95
-_MARK_BELOW_SEARCH = {NODULES: (2.0, 0.75), MASSES: (1.0, 0.5)}
+_MARK_BELOW_SEARCH = {NODULES: (3.5, 0.75), MASSES: (1.0, 0.5)}
 _MOST_SCANS = 40
 
 
@@ -56,7 +55,7 @@ def fit_card(folder: Path, material: Material, scans: Sequence[WholeScan], count
                 seen[scale] += [_logits(finder, scale, pasted, each.centre) for each in group]
 
     false_logits = {
-        scale: np.array([each.logit for each in false if each.scale is scale]) for scale in seen
+        scale: np.array([each.worth for each in false if each.scale is scale]) for scale in seen
     }
     levels = {
         scale: levels_for(
@@ -97,9 +96,8 @@ def _logits(finder: Finder, scale: Scale, scan: Scan, place: np.ndarray) -> tupl
         scan, read_slice=lambda _: scan.read_slice(index), origins=scan.origins[[index]]
     )
     on_slice = place - (scan.origins[index] - scan.origins[0]) @ frame_of(scan).T
-    return finder.near(scale, scan, place).logit, finder.near(
-        scale, alone, on_slice * (0, 1, 1)
-    ).logit
+    in_scan = finder.near(scale, scan, place)
+    return in_scan.worth, finder.near(scale, alone, on_slice * (0, 1, 1)).logit
 
 
 def _normal_places(host: Host, scale: Scale, count: int, random: np.random.Generator) -> np.ndarray:
@@ -120,12 +118,11 @@ def levels_for(
     """From the logits of the `false` marks in some scans, of `normal` clicks, and of lesions.
 
     Pasted lesions are plainer than real ones, so the levels go as low as what is normal allows.
-    Other scans have more scars and bumps than a few may show, so few raise the level a little.
     """
     ranked = np.sort([*false, NOTHING])[::-1]
     allowed = _FALSE_MARKS_A_SCAN[scale] * scans + 0.5
     by_false = np.interp(allowed, np.arange(len(ranked) + 1), [ranked[0] + 1, *ranked])
-    search = max(by_false + _CAUTION[scale] / np.sqrt(scans), _LOWEST_SEARCH)
+    search = max(by_false, _LOWEST_SEARCH)
     mark, one_slice = np.clip(
         [
             np.quantile([*normal, NOTHING], _NORMAL_WARNED[scale]),

@@ -86,9 +86,26 @@ def whole_scans(
     return scans
 
 
+def further_scans(
+    readers: Readers,
+    references: Mapping[str, Reference],
+    used: Iterable[WholeScan],
+    parts: Mapping[str, str],
+) -> list[WholeScan]:
+    """Scans that only help to set the thresholds, so that no network has seen their patients."""
+    taken = {scan.name for scan in used}
+    for name, read in readers.items():
+        if name in taken or name not in references or parts.get(_patient_of(read())) == "train":
+            raise InputError(
+                f"Scan {name} can't be added for the thresholds: it or its patient is in use "
+                "already, or --truth doesn't name it. Give --thresholds-on another scan."
+            )
+    return [WholeScan(name, read, references[name], "thresholds") for name, read in readers.items()]
+
+
 def read_hosts(scans: Iterable[WholeScan], scratch: Path) -> dict[str, Host]:
     return {
-        scan.name: Host.of(scan.read(), scan.reference, scratch / f"{at}.npy")
+        scan.name: Host.of(scan.read(), scan.reference, scratch / f"{scan.part}-{at}.npy")
         for at, scan in enumerate(progress(list(scans), "Resampling scans", unit="scan"))
     }
 

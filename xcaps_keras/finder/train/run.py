@@ -3,6 +3,7 @@
 import json
 import shutil
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -36,6 +37,7 @@ def train(
     table: NoduleTable,
     readers: material.Readers,
     for_validation: material.Readers,
+    for_thresholds: material.Readers,
     references: Mapping[str, Reference],
     out: Path,
     settings: FinderSettings,
@@ -47,6 +49,7 @@ def train(
     parts = material.parts_of_patients(table, settings.fold)
     scans = material.whole_scans(readers, for_validation, references, parts)
     scans = [scan for scan in scans if scan.part in _PARTS]
+    further = material.further_scans(for_thresholds, references, scans, parts)
     data = {"nodules": table.fingerprint(), "scans": {scan.name: scan.part for scan in scans}}
     with fold_lock(out):
         for name in networks.SHAPES:
@@ -67,7 +70,10 @@ def train(
             if not (out / name / SUMMARY_FILE).exists():
                 _train_network(name, materials, out, settings)
             networks.write_lite_copy(out, name)
-        card = fit_card(out, materials["validation"], by_part["validation"], settings.trials)
+        hosts |= material.read_hosts(further, out / _SCRATCH)
+        judged = by_part["validation"] + further
+        trial = replace(materials["validation"], hosts=[hosts[scan.name] for scan in judged])
+        card = fit_card(out, trial, judged, settings.trials)
         write_json(out / networks.CARD_FILE, card.model_dump())
         shutil.rmtree(out / _SCRATCH, ignore_errors=True)
 
