@@ -85,7 +85,7 @@ def _chest(x: np.ndarray, y: np.ndarray, z: float, in_lungs: np.ndarray) -> np.n
     plane[across < 1] = _BONE
     plane[across < 0.4] = _MARROW
 
-    bulk = float(np.clip((45 - z) / 115, 0.01, 1)) ** 0.7 * (z > -85)  # it rests on the diaphragm
+    bulk = float(np.clip((45 - z) / 115, 0.01, 1)) ** 0.7  # of the heart
     heart = oval(16 * bulk, -30, 52 * bulk, 42 * bulk)
     middle = (np.abs(x) < 16 + 12 * np.cos(y / 45) ** 2) | oval(
         16 * bulk, -30, 56 * bulk, 46 * bulk
@@ -94,7 +94,7 @@ def _chest(x: np.ndarray, y: np.ndarray, z: float, in_lungs: np.ndarray) -> np.n
     plane[(cage < 1) & middle & (z >= _diaphragm(x, y))] = _FAT
     lungs = (cage < 1) & ~middle & (z >= _diaphragm(x, y)) & (z < _APEX_MM)
     plane[lungs] = in_lungs[lungs]
-    plane[heart | (oval(22, 36, 11, 11) & (z < 55))] = _BLOOD
+    plane[(heart & (z >= _diaphragm(x, y))) | (oval(22, 36, 11, 11) & (z < 55))] = _BLOOD
     if z > 15:
         plane[oval(-4, -34, 15, 15)] = _BLOOD
         plane[oval(0, 4, 8, 9)] = _AIR
