@@ -24,8 +24,9 @@ from xcaps_keras.finder.views import MASSES, NODULES, OUTLINER, POOLED, Scale
 _STEEPNESS = 2.0  # log-odds of a score, for each of a network's logits
 _PLAINLY_NONE, _LOWEST_PEAK, _PLAIN_LOGIT = -6.0, -3.0, 1.5
 _NEAR_LUNG_MM, _APART_MM = 9, 5
-_MASS_FROM_MM = 42.0  # of a region, which has a wide rim
+_MASS_FROM_MM = 40.0  # of a region, which has a wide rim
 _USUAL_OUTPUTS, _WORTH_OF_SIZE = 30, 0.3
+_EDGES = {NODULES: 0.0, MASSES: -1.0}  # smoothing lowers the logit at a mass's edge
 _THINNEST_MM = 25
 _FIRST_REACH, _WIDEST_REACH = 12, 28  # pixels around a mark
 _TISSUES_BELOW_HU = {"air": -970, "lung": -400, "fat": -30, "soft tissue": 200}
@@ -172,7 +173,9 @@ class Finder:
 
     def _regions(self, scale: Scale, scan: Scan, block: Block, asked: np.ndarray) -> list[Region]:
         logits = self._marked(scale, scan, block, asked)
-        return list(islice(marking.regions_in(logits, _LOWEST_PEAK, scale), MOST_CANDIDATES))
+        return list(
+            islice(marking.regions_in(logits, _LOWEST_PEAK, scale, _EDGES[scale]), MOST_CANDIDATES)
+        )
 
     def _judged(self, scan: Scan, block: Block, region: Region) -> Sighting:
         network, planes = self._networks[NODULES.name], 9 if _is_deep(scan) else 1
@@ -204,7 +207,7 @@ class Finder:
             worth = logits.values[asked].clip(max=_PLAIN_LOGIT) - misses.clip(0) * 1.5 / logits.step
             worth[misses > SEARCH_MM - 1] = -np.inf
             start = indices[worth.argmax()]
-            region = marking.region_at(logits, start, scale)
+            region = marking.region_at(logits, start, scale, _EDGES[scale])
             if region.distance_to(place) > SEARCH_MM:  # it climbed to a neighbour
                 region = marking.ball_at(logits.places(start), logits.values[tuple(start)], scale)
                 break

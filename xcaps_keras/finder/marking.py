@@ -21,7 +21,7 @@ NOTHING = -20.0  # the logit where the network was not asked
 _CONTEXT = 8  # pixels that a plane holds beyond what is asked about
 _MOST_THREADS = 4
 _CORE_DROP = 0.6
-_EDGE_LOGIT, _EDGE_DROP = 0.0, 1.25
+_EDGE_DROP = 1.25
 _FARTHEST = 24  # outputs from a peak to the edge of its region
 
 _UPRIGHT = [(math.cos(angle), math.sin(angle)) for angle in np.arange(4) * math.pi / 4]
@@ -131,8 +131,8 @@ def ball_at(place: np.ndarray, peak: float, scale: Scale) -> Region:
     return Region(Block(inside, place - 2 * step, step), place, peak, scale)
 
 
-def region_at(logits: Block, index: np.ndarray, scale: Scale) -> Region:
-    """The region that an output belongs to.
+def region_at(logits: Block, index: np.ndarray, scale: Scale, edge: float = 0.0) -> Region:
+    """The region that an output belongs to, down to the logit `edge` at least.
 
     Peaks are one lesion's if no valley parts them. Lesions that touch share out their rims.
     """
@@ -146,7 +146,7 @@ def region_at(logits: Block, index: np.ndarray, scale: Scale) -> Region:
         if values[higher] <= values[peak]:
             break
         peak = higher
-    parts, _ = ndimage.label(values >= min(values[peak] - _EDGE_DROP, _EDGE_LOGIT))
+    parts, _ = ndimage.label(values >= min(values[peak] - _EDGE_DROP, edge))
     inside = parts == parts[peak]
     [box] = ndimage.find_objects(inside.view(np.uint8))
     nearest = ndimage.distance_transform_edt((cores * inside)[box] == 0, None, False, True)
@@ -161,7 +161,7 @@ def region_at(logits: Block, index: np.ndarray, scale: Scale) -> Region:
     return Region(placed, logits.places(low + centre), float(values[peak]), scale)
 
 
-def regions_in(logits: Block, least: float, scale: Scale) -> Iterator[Region]:
+def regions_in(logits: Block, least: float, scale: Scale, edge: float = 0.0) -> Iterator[Region]:
     """Each region once, from the highest down to a peak of `least`."""
     values = logits.values
     peaks = np.argwhere((values > least) & (values == ndimage.maximum_filter(values, 3)))
@@ -169,7 +169,7 @@ def regions_in(logits: Block, least: float, scale: Scale) -> Iterator[Region]:
     for index in peaks[np.argsort(-values[tuple(peaks.T)], kind="stable")]:
         if taken[tuple(index)]:
             continue
-        region = region_at(logits, index, scale)
+        region = region_at(logits, index, scale, edge)
         indices = tuple(np.rint((region.places - logits.low) / logits.step).astype(int).T)
         if not taken[indices].any():
             taken[indices] = True
