@@ -1,6 +1,6 @@
 """The figures of docs/finder.md: `python -m benchmarks.finder DATA MORE`.
 
-Each is for patients that the finder has not trained on.
+Each is for patients that the finder has not trained on. `lidc-dicom` helped to set its thresholds.
 """
 
 import argparse
@@ -60,8 +60,13 @@ class Trial:
 
     def real(self) -> Figures:
         marks = [*self.reference.nodules, *self.reference.excluded]
+        organs = finder_search.ORGANS if self.part == "test" else {}
         return finder_search.real_marks(self.finder, self.scan, self.reference) | {
-            "vessels warned": finder_search.vessels_warned(self.finder, self.scan, marks)
+            "organs": {
+                name: self.finder.examine(self.scan, np.array(at)).p_nodule
+                for name, at in organs.items()
+            },
+            "vessels warned": finder_search.vessels_warned(self.finder, self.scan, marks),
         }
 
     def pasted(self) -> Figures:

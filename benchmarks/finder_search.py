@@ -48,7 +48,7 @@ def pasted_rows(
         pasted = trials.with_pastes(scan, host, group)
         candidates = finder.search(pasted).candidates
         for paste in group:
-            truth = _body_of(paste, scan, host)
+            truth = body_of(paste, scan, host)
             point = scan.point_of(truth.centre) if truth else point_at(paste.centre, scan)
             centre = point_at(paste.centre, scan)
             near = (c for c in candidates if np.linalg.norm(c.point - centre) < paste.width_mm / 2)
@@ -125,7 +125,7 @@ def vessels_warned(finder: Finder, scan: Scan, marks: Sequence[np.ndarray] = ())
     return float(np.mean([finder.examine(scan, at).doubt is not None for at in chosen]))
 
 
-def _body_of(paste: Paste, scan: Scan, host: Host) -> Body | None:
+def body_of(paste: Paste, scan: Scan, host: Host) -> Body | None:
     heights, sections = scan.heights - scan.heights[0], {}
     for index in np.flatnonzero(np.abs(heights - paste.centre[0]) < paste.width_mm).tolist():
         box, _, shares = trials.section_of(paste, scan, host, index)
