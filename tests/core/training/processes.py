@@ -16,7 +16,6 @@ def started(function, *arguments, environment=None):
     name = function.__name__
     code = (
         "import gc, sys; gc.disable(); "  # it would walk TensorFlow's objects again and again
-        "sys.modules['jax'] = None; "  # TensorFlow would import it, and never use it
         f"from {function.__module__} import {name}; gc.freeze(); {name}(*sys.argv[1:])"
     )
     process = subprocess.Popen(
