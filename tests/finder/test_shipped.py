@@ -20,6 +20,7 @@ from xcaps_keras.finder.train import trials
 from xcaps_keras.finder.train.hosts import Host
 from xcaps_keras.finder.train.lesions import Lesion
 from xcaps_keras.finder.train.samples import Material
+from xcaps_keras.finder.views import MASSES
 
 
 def in_memory(path):
@@ -156,6 +157,8 @@ def test_a_proven_cancer_is_found_and_accepted(finder, name, point, long_axis_mm
     assert measured == pytest.approx(long_axis_mm, rel=0.2)
     found = [each for each in finder.search(scan).candidates if each.score >= finder.threshold]
     assert any(verdict.body.distance_to(each.point, scan) < 3 for each in found)
+    masses = [each for each in found if each.sighting.scale is MASSES]  # the liver is none
+    assert all(verdict.body.distance_to(each.point, scan) < 3 for each in masses)
 
 
 @pytest.mark.parametrize("name", networks.SHAPES)

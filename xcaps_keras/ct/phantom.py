@@ -149,14 +149,14 @@ def _add_nodule(volume: np.ndarray, nodule: Nodule, random: np.random.Generator)
     centre, radius = np.array(nodule.centre), nodule.radius
 
     def outward() -> np.ndarray:
-        return _unit(random.normal(size=3) * (1, 1, 0.35))  # most then show on the middle slice
+        return _unit(random.normal(size=3) * (1, 1, 0.1))  # most then show on the middle slice
 
     balls = [(centre, radius)]
     balls += [(centre + outward() * radius * 0.65, radius * 0.55) for _ in range(nodule.lobes)]
     parts = [_rod(middle, middle, size, size) for middle, size in balls]
     for turn in range(nodule.spikes):  # in three rings
         angle = 2 * np.pi * (turn + random.uniform(-0.35, 0.35)) / nodule.spikes * 3
-        direction = np.array([np.cos(angle), np.sin(angle), 0.5 * (3 * turn // nodule.spikes - 1)])
+        direction = np.array([np.cos(angle), np.sin(angle), 0.35 * (3 * turn // nodule.spikes - 1)])
         tip = centre + direction / np.linalg.norm(direction) * radius * random.uniform(1.6, 2.4)
         parts.append(_rod(centre, tip, random.uniform(2.7, 4.5), 0.3))
 

@@ -106,7 +106,7 @@ class Finder:
         # A mass has no air in it, so the whole chest is searched for one.
         regions = self._regions(MASSES, scan, chest, marking.within(chest, low - 3, high + 3))
         masses = [
-            Sighting(region, region.peak)
+            _as_mass(chest, region)
             for region in regions
             if near_lungs.at(region.places).max() > 0.5
         ]
@@ -217,9 +217,7 @@ class Finder:
             ):
                 break
             centre = region.centre
-        return (
-            self._judged(scan, block, region) if scale is NODULES else Sighting(region, region.peak)
-        )
+        return self._judged(scan, block, region) if scale is NODULES else _as_mass(block, region)
 
     def _score(self, sighting: Sighting, use: str) -> float:
         level = getattr(self._levels[sighting.scale.name], use)
@@ -261,6 +259,17 @@ def _loaded(folder: Path, written: int) -> Finder:
 def _is_deep(scan: Scan) -> bool:
     """A patch of a few slices shows too little on the other planes."""
     return bool(np.ptp(scan.heights) >= _THINNEST_MM)
+
+
+def _as_mass(block: Block, region: Region) -> Sighting:
+    """The liver and the spleen can look like masses, but have lung only above their middle."""
+    inside = np.pad(region.inside.values, 2)
+    rim = ndimage.binary_dilation(inside, iterations=2) & ~inside
+    places = region.inside.places(np.argwhere(rim) - 2)
+    densities = block.at(places)
+    heights = places[(densities > _TISSUES_BELOW_HU["air"]) & (densities < -500), 0]
+    is_organ = not len(heights) or np.quantile(heights, 0.2) > region.places[:, 0].mean()
+    return Sighting(region, min(region.peak, _LOWEST_PEAK) if is_organ else region.peak)
 
 
 def _places_of(body: Body, scan: Scan) -> np.ndarray:
