@@ -20,7 +20,7 @@ from xcaps_keras.finder.train.material import WholeScan
 from xcaps_keras.finder.train.samples import Material
 from xcaps_keras.finder.views import MASSES, NODULES, Scale
 
-_FALSE_MARKS_A_SCAN = {NODULES: 1.5, MASSES: 0.25}
+_FALSE_MARKS_A_SCAN = {NODULES: 1.5, MASSES: 0.1}
 _LOWEST_SEARCH = -1.5
 _NORMAL_CLICKS, _NORMAL_WARNED = 100, {NODULES: 0.92, MASSES: 0.97}
 _KEPT_ON_ONE_SLICE = 0.95
