@@ -49,8 +49,13 @@ def measure(body: Body, scan: Scan) -> Measured:
         },
         long_points,
         short_points,
-        float(2 * np.sqrt(body.areas[body.largest_slice] * np.prod(spacing) / np.pi)),
+        diameter_on(body, scan, body.largest_slice),
     )
+
+
+def diameter_on(body: Body, scan: Scan, index: int) -> float:
+    """Of the circle with the area of the outline's section on that slice."""
+    return float(2 * np.sqrt(body.areas[index] * np.prod(scan.spacing) / np.pi))
 
 
 def width_mm(pixels: np.ndarray, spacing: Spacing) -> float:

@@ -10,9 +10,8 @@ from xcaps_keras.core.errors import InputError
 from xcaps_keras.core.schema import OUTLINES, OUTLINES_NOTICE, SIZE
 from xcaps_keras.ct.body import Body
 from xcaps_keras.ct.formats.marks import Mark
-from xcaps_keras.ct.measures import measure, width_mm
+from xcaps_keras.ct.measures import diameter_on, measure, width_mm
 from xcaps_keras.ct.nodule import Nodule
-from xcaps_keras.ct.patches import equal_area_diameter
 from xcaps_keras.ct.scans import Scan, Voxel, format_point
 from xcaps_keras.finder.finder import Finder
 from xcaps_keras.review import lung_rads, wording
@@ -69,6 +68,8 @@ class Reader:
                 "run needs it. Leave out --keep-slice, or give a point on another slice."
             )
         shown = _Shown.of(self.model, scan, voxel, section, is_own)
+        if body is not None and section is not None:
+            shown = replace(shown, diameter_mm=diameter_on(body, scan, voxel.slice))
         outputs = shown.predict(self.model, {})
         corrected = shown.predict(self.model, mark.assumed) if mark.assumed else outputs
         if self.model.run and self.model.run.config.data.kind == OUTLINES:
@@ -175,8 +176,7 @@ class _Shown:
         outline = np.zeros(image.shape, bool)
         outline[tuple((offsets + np.array(image.shape) // 2).T)] = True
         spacing = (scan.spacing[0] / zoom, scan.spacing[1] / zoom)
-        diameter = equal_area_diameter(outline, scan.spacing)
-        return cls(image, spacing, outline, diameter, is_own or zoom > 1)
+        return cls(image, spacing, outline, gives_size=is_own or zoom > 1)
 
     def predict(self, model: "NoduleModel", assume: Mapping[str, float]) -> dict[str, np.ndarray]:
         masks = [self.outline] if model.needs_outline and self.outline is not None else None
