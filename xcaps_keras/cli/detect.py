@@ -15,9 +15,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="DIR",
         help="score them against annotations.csv and annotations_excluded.csv in this folder",
     )
-    parser.add_argument(
-        "--workers", type=options.positive, metavar="N", help="scans at once (default: all cores)"
-    )
+    options.add_workers(parser)
     options.add_finder(parser)
     options.add_spacing(parser)
     options.add_overwrite(parser)

@@ -66,12 +66,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--part", metavar="I/N", help="do only this share of a folder's scans, as one job of N"
     )
-    parser.add_argument(
-        "--workers",
-        type=options.positive,
-        metavar="N",
-        help="scans at a time (default: one a core)",
-    )
+    options.add_workers(parser)
     options.add_spacing(parser)
     options.add_finder(parser)
     options.add_overwrite(parser)

@@ -34,6 +34,25 @@ def add_finder(parser: ArgumentParser) -> None:
     parser.add_argument("--finder", metavar="RUN", help="a finder run, in place of the shipped one")
 
 
+def add_settings(parser: ArgumentParser, purpose: str) -> None:
+    parser.add_argument(
+        "--set",
+        dest="settings",
+        type=assignment,
+        action="extend",
+        nargs="+",
+        default=[],
+        metavar="KEY=VALUE",
+        help=purpose,
+    )
+
+
+def add_workers(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--workers", type=positive, metavar="N", help="scans at a time (default: one a core)"
+    )
+
+
 def add_training(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--preset",
@@ -49,16 +68,7 @@ def add_training(parser: ArgumentParser) -> None:
         help="the fold whose patients are held out (default: 0)",
     )
     parser.add_argument("--epochs", type=positive, metavar="N", help="most passes over the data")
-    parser.add_argument(
-        "--set",
-        dest="settings",
-        type=assignment,
-        action="extend",
-        nargs="+",
-        default=[],
-        metavar="KEY=VALUE",
-        help="change settings of the preset; repeatable",
-    )
+    add_settings(parser, "change settings of the preset; repeatable")
 
 
 def fold(text: str) -> int | Literal["all"]:

@@ -31,16 +31,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--out", required=True, metavar="DIR", help="the finder; repeat the command to resume it"
     )
-    parser.add_argument(
-        "--set",
-        dest="settings",
-        type=options.assignment,
-        action="extend",
-        nargs="+",
-        default=[],
-        metavar="KEY=VALUE",
-        help="change a setting, such as nodules_epochs=80",
-    )
+    options.add_settings(parser, "change a setting, such as nodules_epochs=80")
 
 
 def run(arguments: Namespace) -> None:
