@@ -59,14 +59,15 @@ def start_training(data: Path, scratch: Path) -> list[str]:
         process.send_signal(signal.SIGKILL)
         usage = os.wait4(process.pid, 0)[2]
     disk = re.findall(r"features take (\S+) GiB", log)[0]
+    bits = [*re.findall(r"rounded to (\d+) bits", log), "16"][0]
     figures = first_line, first_steps, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / _MIB
-    return [*(f"{figure:,.0f}" for figure in figures), pace[1], disk]
+    return [*(f"{figure:,.0f}" for figure in figures), pace[1], disk, bits]
 
 
 def main(data: Path, counts: list[int]) -> None:
     print_header(
         *("Rows", "First line, s", "First steps, s", "CPU, s", "Peak, MiB"),
-        *("First epoch, extrapolated", "Features, GiB"),
+        *("First epoch, extrapolated", "Features, GiB", "Bits"),
     )
     for rows in counts:
         with tempfile.TemporaryDirectory() as scratch:

@@ -1,13 +1,12 @@
 """A frozen backbone's features, computed once and kept on disk for every fold and run."""
 
 import hashlib
-import math
 import os
 import shutil
 import threading
 import time
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
@@ -21,6 +20,7 @@ from xcaps_keras.core.errors import InputError
 from xcaps_keras.core.files import atomic
 from xcaps_keras.radiographs.data import images, preparation, views
 from xcaps_keras.radiographs.data.views import View, read_views
+from xcaps_keras.radiographs.model.feature_bytes import BITS, packed, packed_size, unpacked
 from xcaps_keras.radiographs.settings import RadiographSettings
 
 GIB = 2**30
@@ -47,7 +47,7 @@ def _limit(needed: float = 0) -> float:
 
 
 class FeatureCache:
-    """One float16 file for each view of an image, named by the image's bytes.
+    """One file for each view of an image, named by the image's bytes.
 
     A file that is missing, or fails its checksum, is computed when it is asked for. So processes
     need no lock to share the cache, and any file may be dropped at any time.
@@ -59,11 +59,10 @@ class FeatureCache:
         self._backbone, self._settings = backbone, settings
         self._root, self._opened = cache_folder() / "features", time.time()
         self._file_key, self._writing = cache(_file_key), threading.Lock()
-        self._room = _limit()
+        self._room, self._may_drop, self.bits = _limit(), False, BITS[0]
         side = settings.source_size
         probe = backbone(np.random.default_rng(0).uniform(-1, 1, (1, side, side, 1)).astype("f"))
         self.shape: tuple[int, ...] = probe.shape[1:]
-        self.file_bytes = 2 * math.prod(self.shape) + _CHECKSUM_BYTES
         try:
             self.folder = self._folder_of(probe[0, ::4, ::4])
         except OSError as error:
@@ -72,18 +71,33 @@ class FeatureCache:
                 "XDG_CACHE_HOME at another folder, or train with --set cache_features=false."
             ) from error
 
+    @property
+    def file_bytes(self) -> int:
+        return packed_size(self.shape, self.bits) + _CHECKSUM_BYTES
+
     def make_room(self, views: int) -> float:
-        """Before the first write: allow for that many views, and return the share that fits."""
-        self._room = _limit(views * self.file_bytes)
-        return min(1.0, self._room / (views * self.file_bytes))
+        """For a training, before its first write: take the most bits with which that many views
+        fit, and return the share that does. Only a training drops others' files."""
+        on_disk = shutil.disk_usage(self._root).free - _LEFT_FREE
+        if on_disk < views * self.file_bytes:
+            on_disk += sum(status.st_size for _, status in self._stored())
+        self._may_drop = True
+        for bits in BITS if on_disk > 0 else BITS[:1]:
+            self.bits = bits
+            needed = views * self.file_bytes
+            self._room = _limit(needed)
+            if (share := min(self._room, on_disk) / needed) >= 1:
+                return 1.0
+        return max(0.0, share)
 
     def features(self, wanted: Sequence[View]) -> np.ndarray:
         found = {view: self._read(view) for view in wanted}
         if missing := [view for view, values in found.items() if values is None]:
             computed = self._backbone(read_views(missing, self._settings))
             for view, values in zip(missing, computed.clip(-HALF_MAX, HALF_MAX), strict=True):
-                found[view] = values.astype(np.float16)
-                self._write(view, values.astype(np.float16).tobytes())
+                content = packed(values.astype(np.float16), self.bits)
+                found[view] = unpacked(content, self.shape, self.bits)
+                self._write(view, content)
         return np.array([found[view] for view in wanted])
 
     def _folder_of(self, probe: np.ndarray) -> Path:
@@ -104,7 +118,8 @@ class FeatureCache:
 
     def _file(self, view: View) -> Path:
         key = self._file_key(view.path)
-        return self.folder / key[:2] / f"{key}-{view.mirrored:d}{view.altered:d}"
+        form = "" if self.bits == BITS[0] else f"-{self.bits}bit"
+        return self.folder / key[:2] / f"{key}-{view.mirrored:d}{view.altered:d}{form}"
 
     def _read(self, view: View) -> np.ndarray | None:
         file = self._file(view)
@@ -115,35 +130,41 @@ class FeatureCache:
             return None
         values, checksum = content[:-_CHECKSUM_BYTES], content[-_CHECKSUM_BYTES:]
         is_sound = len(content) == self.file_bytes and checksum == _checksum(values)
-        return np.frombuffer(values, np.float16).reshape(self.shape) if is_sound else None
+        return unpacked(values, self.shape, self.bits) if is_sound else None
 
     def _write(self, view: View, values: bytes) -> None:
         """The files that were used longest ago make room, but none that was used since opening."""
         file = self._file(view)
         with self._writing, suppress(OSError):  # on a full disk, it is computed again
             older = self._older_files
-            while self._room < self.file_bytes and older:
+            while self._may_drop and older and not self._has_room():
                 with suppress(FileNotFoundError):  # another process is making room too
                     if (status := (oldest := older.pop()).stat()).st_mtime < self._opened:
                         oldest.unlink()
                         self._room += status.st_size
-            if self._room >= self.file_bytes and shutil.disk_usage(self._root).free > _LEFT_FREE:
+            if self._has_room():
                 self._room -= self.file_bytes
                 file.parent.mkdir(parents=True, exist_ok=True)
                 file.write_bytes(values + _checksum(values))
                 os.utime(file, (time.time(),) * 2)  # the file system's own clock lags
 
+    def _has_room(self) -> bool:
+        return self._room >= self.file_bytes and shutil.disk_usage(self._root).free > _LEFT_FREE
+
     @cached_property
     def _older_files(self) -> list[Path]:
         """The newest first. Listing them also takes their size off the room."""
         used = {}
-        for file in self._root.glob("*/*/*"):
-            with suppress(FileNotFoundError):
-                status = file.stat()
-                used[file] = status.st_mtime
-                self._room -= status.st_size
+        for file, status in self._stored():
+            used[file] = status.st_mtime
+            self._room -= status.st_size
         self._room = max(0, self._room)  # a small training leaves a large one's features
         return sorted(used, key=used.__getitem__, reverse=True)
+
+    def _stored(self) -> Iterator[tuple[Path, os.stat_result]]:
+        for file in self._root.glob("*/*/*"):
+            with suppress(FileNotFoundError):
+                yield file, file.stat()
 
 
 def _checksum(content: bytes) -> bytes:

@@ -18,7 +18,7 @@ from xcaps_keras.radiographs.model.network import Network
 
 logger = logging.getLogger(__name__)
 
-MOST_READ_AHEAD = 20_000  # more images are first read as the first epoch reaches them
+MOST_READ_AHEAD = 10_000  # more images are first read as the first epoch reaches them
 _IMAGES_FOR_MOMENTS, _IMAGES_FOR_ANATOMY = 256, 4096
 _BATCH = 8
 
@@ -48,6 +48,8 @@ class Inputs:
             return
         self._cache = cache
         logger.info("%s, and are kept in %s.", size, cache.folder)
+        if cache.bits < 16:
+            logger.info("They are rounded to %d bits, since 16 would not fit.", cache.bits)
         if self._kept_share < 1:
             logger.warning(
                 "The cache has room for %.0f%% of them, and the rest are computed in every epoch. "
