@@ -120,6 +120,19 @@ def test_the_c_api_gives_the_radiograph_predictions(loader, root, exports, signa
     np.testing.assert_allclose(boxes[boxes[:, 2] > 0], written, atol=0.01)
 
 
+def test_a_damaged_file_spares_its_batch(loader, root, exports, tmp_path):
+    picture, files = Image.open(min((root / "decaps").glob("*.png"))), []
+    for name in ("a.png", "a.jpg"):
+        picture.save(tmp_path / name)
+        whole = (tmp_path / name).read_bytes()
+        cut = [whole[:length] for length in (4, 30, len(whole) // 2, len(whole) * 9 // 10)]
+        files += [whole, *cut, whole[:16] + bytes(len(whole) - 16)]
+    served = run_signature(loader, exports["decaps"], "encoded", {"image_bytes": 3 * files})
+    is_whole = 6 * [True, *[False] * 5]
+    assert served["valid_input"].ravel().tolist() == is_whole
+    assert np.isfinite(served["probabilities"]).all(axis=1).tolist() == is_whole
+
+
 @pytest.mark.parametrize("model", SETTINGS)
 def test_a_graph_needs_no_xla_python_or_16_bit_kernel(root, exports, model):
     summary = json.loads((root / f"{model}-run" / "fold-0" / "summary.json").read_text())

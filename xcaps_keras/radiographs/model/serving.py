@@ -108,15 +108,22 @@ def prepare_in_graph(pixels: tf.Tensor, size: int, trim: bool) -> tuple[tf.Tenso
 
 
 def _decoded(encoded: tf.Tensor) -> tf.Tensor:
-    """The grey levels [height, width] of a JPEG or a PNG; blank for any other file."""
+    """The grey levels [height, width] of a JPEG or a PNG; blank for a damaged or any other file.
+
+    Only within `tf.data` can a graph go on after a decoder's error.
+    """
+    pictures = tf.data.Dataset.from_tensors(encoded).map(_grey_levels).ignore_errors()
+    blank = tf.data.Dataset.from_tensors(tf.zeros((1, 1)))
+    return pictures.concatenate(blank).take(1).get_single_element()
+
+
+@tf.autograph.experimental.do_not_convert
+def _grey_levels(encoded: tf.Tensor) -> tf.Tensor:
+    # The accurate transform is the one that the file reader uses.
     as_jpeg = partial(tf.io.decode_jpeg, encoded, 3, dct_method="INTEGER_ACCURATE")
+    as_png = partial(tf.io.decode_png, encoded, 3, tf.uint16)
     decoders = [
-        # The accurate transform is the one that the file reader uses.
         (tf.io.is_jpeg(encoded), lambda: tf.cast(as_jpeg(), tf.float32)),
-        (
-            tf.strings.substr(encoded, 0, 4) == b"\x89PNG",
-            lambda: tf.cast(tf.io.decode_png(encoded, 3, tf.uint16), tf.float32),
-        ),
+        (tf.strings.substr(encoded, 0, 4) == b"\x89PNG", lambda: tf.cast(as_png(), tf.float32)),
     ]
-    colours = tf.case(decoders, lambda: tf.zeros((1, 1, 3)))
-    return tf.reduce_sum(colours * _LUMA, axis=-1)
+    return tf.reduce_sum(tf.case(decoders, lambda: tf.zeros((1, 1, 3))) * _LUMA, axis=-1)
