@@ -1,4 +1,4 @@
-"""Candidate positions in LUNA16's columns, and the scans that they name."""
+"""Tables of candidate positions, such as LUNA16's, and the scans that they name."""
 
 from collections import defaultdict
 from functools import cached_property
@@ -12,7 +12,7 @@ from xcaps_keras.core.files import PathLike
 from xcaps_keras.core.folders import files_under
 from xcaps_keras.core.row_faults import refusing_together, sound_rows
 from xcaps_keras.core.tables import read_table
-from xcaps_keras.ct.coordinates import lps_points, system_columns
+from xcaps_keras.ct.coordinates import lps_points, position_columns, system_columns
 from xcaps_keras.ct.dicom import Series, index_folder
 from xcaps_keras.ct.passes import split_pass
 from xcaps_keras.ct.scans import Scan, is_ct_file, read_scan, scan_of_series
@@ -29,14 +29,16 @@ def read_candidates(csv: PathLike) -> pd.DataFrame:
 
     Where the table gives no `nodule`, candidates are numbered from 1 within their series.
     """
-    rows = read_table(csv, COLUMNS, ["nodule"])
+    position = position_columns(Path(csv)) or COORDINATES
+    rows = read_table(csv, ["seriesuid", *position], ["nodule", *COORDINATES])
     candidates = rows[["seriesuid"]]
     check_filled(rows["seriesuid"], csv)
-    candidates[COORDINATES] = lps_points(rows, COORDINATES, Path(csv))
+    candidates[COORDINATES] = lps_points(rows, position, Path(csv))
     ids = rows["seriesuid"] + "-" + (rows.groupby("seriesuid").cumcount() + 1).astype(str)
     if "nodule" in rows:
         ids = rows["nodule"].where(rows["nodule"] != "", ids)
-    others = rows.drop(columns=["nodule", *COLUMNS, *system_columns(rows)], errors="ignore")
+    used = ["nodule", *COLUMNS, *position, *system_columns(rows)]
+    others = rows.drop(columns=used, errors="ignore")
     return candidates.assign(nodule=ids)[["nodule", *COLUMNS]].join(others).pipe(sound_rows, csv)
 
 

@@ -58,7 +58,7 @@ def read_candidate_table(
     read_in_scans: ReadInScans,
 ) -> CandidateTable:
     """`public_patients` names the patient of each series in a public collection."""
-    rows = read_table(csv, [*COLUMNS, OUTCOME], ["patient", "scanner", SPLIT])
+    rows = read_table(csv, ["seriesuid", OUTCOME], ["patient", "scanner", SPLIT])
     candidates = read_candidates(csv)
     rows = rows.loc[candidates.index]
     ids = candidates["nodule"]
