@@ -225,7 +225,7 @@ def test_every_writer_takes_none_one_and_several(tmp_path, count, change):
         assert "Error" not in tool("dciodvfy", file)[1]
 
 
-def test_the_objects_say_what_a_reader_decided(tmp_path):
+def test_what_a_reader_decided_is_written_and_read_back(tmp_path):
     scan = dicom_scan(tmp_path / "ct", "LPS", list)
     kept, rejected, _ = nodules_in(scan, tmp_path)
     nodules = [
@@ -237,6 +237,13 @@ def test_the_objects_say_what_a_reader_decided(tmp_path):
     first, second = pydicom.dcmread(seg).SegmentSequence
     assert "reader kept" in first.SegmentDescription and second.SegmentLabel.startswith("Rejected")
     assert b"A reader kept" in sr.read_bytes() and b"A reader set margin to 2." in sr.read_bytes()
+    write_nodule_table(table := tmp_path / "nodules.csv", nodules, SCALES)
+    write_markups(points := tmp_path / "points.json", nodules)
+    for file in (seg, table, points):
+        assert [mark.verdict for mark in read_marks(file, scan).marks] == ["kept", "rejected"]
+    table.write_text(table.read_text("utf-8").replace(",kept,", ",maybe,"), "utf-8")
+    with pytest.raises(InputError, match="line 2: reader_verdict is 'maybe'"):
+        read_marks(table, scan)
 
 
 @pytest.mark.parametrize("kind, scale", [("FRACTIONAL", 0.6), ("LABELMAP", 1)])

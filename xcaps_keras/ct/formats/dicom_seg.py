@@ -8,6 +8,7 @@ from pydicom.sr.codedict import codes
 
 from xcaps_keras import __version__
 from xcaps_keras.ct.formats.dicom_source import PROGRAM, Source, new_series
+from xcaps_keras.ct.formats.marks import verdict_text
 from xcaps_keras.ct.nodule import Nodule
 
 _SERIES_NUMBER = 9001
@@ -62,5 +63,5 @@ def _description(number: int, nodule: Nodule) -> hd.seg.SegmentDescription:
         display_color=hd.color.CIELabColor.from_rgb(*_COLOURS[nodule.is_doubtful]),
     )
     if nodule.reader_verdict:
-        description.SegmentDescription = f"A reader {nodule.reader_verdict} this nodule."
+        description.SegmentDescription = verdict_text(nodule.reader_verdict)
     return description

@@ -13,6 +13,7 @@ from xcaps_keras.core.dicom_files import TagError, frame_holder, numbers_in, tex
 from xcaps_keras.core.dicom_pixels import stored_values
 from xcaps_keras.ct.formats.frames import Frame, body_of_frames
 from xcaps_keras.ct.formats.lesions import meaning_of
+from xcaps_keras.ct.formats.marks import verdict_in
 from xcaps_keras.ct.formats.segments import Segments
 from xcaps_keras.ct.volume_header import check_size
 
@@ -22,7 +23,7 @@ _BACKGROUND = "125040"  # the code of a label map's segment for all that is not 
 
 def read_segmentation(seg: Dataset, file: Path, found: Segments) -> None:
     _check_pixels(seg, file)
-    names, meanings = {}, {}
+    names, meanings, verdicts = {}, {}, {}
     background = seg.get("PixelPaddingValue") or 0 if seg.SegmentationType == "LABELMAP" else None
     for each in seg.SegmentSequence:
         [category] = each.get("SegmentedPropertyCategoryCodeSequence") or [Dataset()]
@@ -35,6 +36,7 @@ def read_segmentation(seg: Dataset, file: Path, found: Segments) -> None:
         names[each.SegmentNumber] = str(each.get("TrackingID") or label)
         words = f"{label} {kind.get('CodeMeaning', '')}"
         meanings[each.SegmentNumber] = meaning_of(words, text_in(category, "CodeValue"))
+        verdicts[each.SegmentNumber] = verdict_in(str(each.get("SegmentDescription") or ""))
 
     others = {number for number, meaning in meanings.items() if meaning == "other"}
     frames = defaultdict(list)
@@ -54,7 +56,7 @@ def read_segmentation(seg: Dataset, file: Path, found: Segments) -> None:
             found.empty.append(name)
         else:
             body = body_of_frames(frames[number], found.scan, step, thickness)
-            found.add(name, body, meanings[number], reading=file)
+            found.add(name, body, meanings[number], reading=file, verdict=verdicts[number])
 
 
 def _check_pixels(seg: Dataset, file: Path) -> None:

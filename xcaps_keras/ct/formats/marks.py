@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
@@ -39,6 +39,15 @@ def numbered(marks: list[Mark]) -> list[Mark]:
     if not all(mark.label for mark in marks):
         marks = [replace(mark, label=label) for label, mark in enumerate(marks, start=1)]
     return [replace(mark, name=mark.name or str(mark.label)) for mark in marks]
+
+
+def verdict_text(verdict: ReaderVerdict | None) -> str:
+    """For a format that has only a free text to keep it in."""
+    return f"A reader {verdict} this nodule." if verdict else ""
+
+
+def verdict_in(text: str) -> ReaderVerdict | None:
+    return next((each for each in get_args(ReaderVerdict) if verdict_text(each) in text), None)
 
 
 def faulty(name: str, fault: str, label: int | None = None) -> Mark:

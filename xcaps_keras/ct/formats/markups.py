@@ -10,7 +10,14 @@ import numpy as np
 
 from xcaps_keras.core.errors import InputError
 from xcaps_keras.core.files import write_json
-from xcaps_keras.ct.formats.marks import Mark, Marks, faulty, unplaced_note
+from xcaps_keras.ct.formats.marks import (
+    Mark,
+    Marks,
+    faulty,
+    unplaced_note,
+    verdict_in,
+    verdict_text,
+)
 from xcaps_keras.ct.nodule import Nodule
 from xcaps_keras.ct.scans import RAS_TO_LPS
 
@@ -23,7 +30,7 @@ _TO_LPS = {"LPS": np.ones(3), "RAS": RAS_TO_LPS}
 _SYSTEM_OF_CODE = {"0": "RAS", "1": "LPS"}  # in .fcsv files before Slicer 4.11
 _MILLIMETRES = {"mm": 1.0, "um": 1e-3}
 _AROUND_A_NODULE = ("roi", "line", "closedcurve")
-_FCSV_LABEL, _FCSV_STATUS, _FCSV_PLACED = 11, 14, "2"
+_FCSV_LABEL, _FCSV_DESCRIPTION, _FCSV_STATUS, _FCSV_PLACED = 11, 12, 14, "2"
 FCSV_HEADER = re.compile(
     r'^"?#\s*(Markups fiducial file|Fiducial List file|CoordinateSystem\s*=)', re.I | re.M
 )
@@ -41,7 +48,7 @@ def read_markups(content: dict[str, Any], file: Path) -> Marks:
         placed = list(filter(_is_placed, points))
         name = markup.get("name") or _shared_name(points)
         if kind == "fiducial":
-            marks += [Mark(_label(p), scale * _xyz(p["position"])) for p in placed]
+            marks += [_point(each, scale) for each in placed]
             unplaced += [_label(p) for p in points if not _is_placed(p)]
         elif kind not in _AROUND_A_NODULE:
             marks.append(faulty(name, f"Its type is {stated!r:.40}. Use a point, box or line."))
@@ -79,7 +86,8 @@ def read_fcsv(text: str, file: Path) -> Marks:
             unplaced.append(name)
             continue
         try:
-            marks.append(Mark(name, scale * _xyz([cell.replace(",", ".") for cell in row[1:4]])))
+            point = scale * _xyz([cell.replace(",", ".") for cell in row[1:4]])
+            marks.append(Mark(name, point, verdict=verdict_in(cells.get(_FCSV_DESCRIPTION, ""))))
         except ValueError as error:
             raise InputError(
                 f"{file}, line {rows.line_num}: x, y and z are not three numbers. Save the points "
@@ -94,7 +102,7 @@ def write_markups(file: Path, nodules: Sequence[Nodule]) -> None:
         {
             "id": str(nodule.label),
             "label": nodule.name,
-            "description": nodule.sentence,
+            "description": f"{verdict_text(nodule.reader_verdict)} {nodule.sentence}".strip(),
             "position": nodule.centre.round(2).tolist(),
             "selected": not nodule.is_doubtful,
             "positionStatus": "defined",
@@ -113,6 +121,11 @@ def _to_lps(system: str, file: Path) -> np.ndarray:
 
 def _is_placed(point: dict[str, Any]) -> bool:
     return point.get("positionStatus", "defined") == "defined" and bool(point.get("position"))
+
+
+def _point(point: dict[str, Any], scale: np.ndarray) -> Mark:
+    verdict = verdict_in(str(point.get("description")))
+    return Mark(_label(point), scale * _xyz(point["position"]), verdict=verdict)
 
 
 def _label(point: dict[str, Any]) -> str:

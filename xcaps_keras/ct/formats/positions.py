@@ -3,23 +3,25 @@
 import re
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import pandas as pd
 
 from xcaps_keras.core.columns import PATIENT_COLUMNS, check_filled
 from xcaps_keras.core.errors import InputError
-from xcaps_keras.core.row_faults import refusing_together
-from xcaps_keras.core.tables import numbers, read_table
+from xcaps_keras.core.row_faults import refuse_rows, refusing_together
+from xcaps_keras.core.tables import BLANKS, numbers, read_table
 from xcaps_keras.ct.coordinates import lps_points, position_columns
 from xcaps_keras.ct.formats.marks import Mark, Marks, check_count, unplaced_note
+from xcaps_keras.ct.nodule import ReaderVerdict
 from xcaps_keras.ct.passes import split_pass
 from xcaps_keras.ct.scans import IN_MEMORY, Scan
 from xcaps_keras.ct.volumes import volume_suffix
 
 _NAME_COLUMNS = ["nodule", "name", "id", "label"]
 _SCORE_COLUMNS = ["probability", "detector_score"]
+_VERDICT = "reader_verdict"
 _PLACED = "defined"  # 0 or 1, in a table that 3D Slicer exports
 # The first of these that a table has must name this scan.
 _SCAN_COLUMNS = ["seriesuid", "SeriesInstanceUID", "scan", "image", "file", "filename", "path"]
@@ -42,7 +44,7 @@ def read_position_table(file: Path, scan: Scan) -> Marks:
             "or coordX, coordY, coordZ, in LPS millimetres.",
             file=file,
         )
-    known = [*_SCAN_COLUMNS, *_GROUP_COLUMNS, *_NAME_COLUMNS, *_SCORE_COLUMNS, _PLACED]
+    known = [*_SCAN_COLUMNS, *_GROUP_COLUMNS, *_NAME_COLUMNS, *_SCORE_COLUMNS, _PLACED, _VERDICT]
     rows = _this_scans_rows(read_table(file, columns, known), scan, file)
     check_count(len(rows), file)
     names = next((rows[name] for name in _NAME_COLUMNS if name in rows), pd.Series("", rows.index))
@@ -52,11 +54,23 @@ def read_position_table(file: Path, scan: Scan) -> Marks:
         (numbers(rows, n, file) for n in _SCORE_COLUMNS if n in rows), [np.nan] * len(rows)
     )
     points = lps_points(rows, columns, file)
+    each = zip(names[is_placed], points, scores, _verdicts(rows, file), strict=True)
     marks = [
-        Mark(name, point, detector_score=None if np.isnan(score) else float(score))
-        for name, point, score in zip(names[is_placed], points, scores, strict=True)
+        Mark(name, point, detector_score=None if np.isnan(score) else float(score), verdict=verdict)
+        for name, point, score, verdict in each
     ]
     return Marks(marks, unplaced_note(names[~is_placed].tolist()))
+
+
+def _verdicts(rows: pd.DataFrame, file: Path) -> list[Any]:
+    cells = rows.get(_VERDICT, pd.Series("", rows.index)).str.lower()
+    known = get_args(ReaderVerdict)
+    refuse_rows(
+        file,
+        ~cells.isin([*known, *BLANKS]),
+        lambda line: f"{_VERDICT} is {cells[line]!r}. Write kept or rejected, or leave it blank.",
+    )
+    return [cell if cell in known else None for cell in cells]
 
 
 def _this_scans_rows(rows: pd.DataFrame, scan: Scan, file: Path) -> pd.DataFrame:

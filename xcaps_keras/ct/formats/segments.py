@@ -13,6 +13,7 @@ from xcaps_keras.ct.body import Body, middle_of
 from xcaps_keras.ct.formats.lesions import Meaning, is_lobe
 from xcaps_keras.ct.formats.marks import Mark, Marks, check_count, faulty
 from xcaps_keras.ct.formats.placing import body_of, shared_voxels, voxels_of
+from xcaps_keras.ct.nodule import ReaderVerdict
 from xcaps_keras.ct.scans import Scan, Voxel
 
 TOUCHING = np.ones((3, 3, 3), bool)
@@ -30,6 +31,7 @@ class _Segment:
     label: int | None
     is_lesion: bool
     may_be_aid: bool
+    verdict: ReaderVerdict | None
 
 
 @dataclass
@@ -53,6 +55,7 @@ class Segments:
         reading: Hashable = None,
         label: int | None = None,
         may_be_aid: bool = False,
+        verdict: ReaderVerdict | None = None,
     ) -> None:
         """`may_be_aid`: a treatment plan draws rings and boxes around its lesions."""
         if body is None:
@@ -66,7 +69,8 @@ class Segments:
         for number, part in enumerate(parts, start=1):
             called = f"{name or label or ''} part {number}".strip() if len(parts) > 1 else name
             own = label if number == 1 else None
-            self._kept.append(_Segment(called, part, reading, own, meaning == "lesion", may_be_aid))
+            is_lesion = meaning == "lesion"
+            self._kept.append(_Segment(called, part, reading, own, is_lesion, may_be_aid, verdict))
         check_count(len(self._kept), self.source, "segments")
 
     def marks(self) -> Marks:
@@ -133,7 +137,10 @@ def _merged(segments: list[_Segment], scan: Scan) -> Mark:
     name = " + ".join(dict.fromkeys(filter(None, (segment.name for segment in segments))))
     skipped = int((~body.inside.any(axis=(1, 2))).sum())
     note = f"Its outline skips {skipped} of its slices, so its volume may be too small."
-    return Mark(name, _middle(body, scan), body, first.label, notes=(note,) if skipped else ())
+    # Where readers differ, the nodule is not dismissed.
+    verdict = first.verdict if all(one.verdict == first.verdict for one in segments) else None
+    notes = (note,) if skipped else ()
+    return Mark(name, _middle(body, scan), body, first.label, notes=notes, verdict=verdict)
 
 
 def _middle(body: Body, scan: Scan) -> np.ndarray:
