@@ -2,9 +2,11 @@
 
 import json
 import re
+import shutil
 import subprocess
 import sys
 import time
+from functools import partial
 
 import pandas as pd
 import pytest
@@ -115,7 +117,7 @@ def test_the_how_to_runs(finder, tmp_path):
     assert ran.names["first"]["seriesuid"].tolist() == ["b"]
 
 
-def test_only_new_and_changed_scans_are_done_again(folder, finder, tmp_path):
+def test_only_new_and_changed_scans_are_done_again(folder, finder, tmp_path, caplog):
     out = folder / "out"  # its own files are no input
 
     def done_again(**options):
@@ -130,7 +132,7 @@ def test_only_new_and_changed_scans_are_done_again(folder, finder, tmp_path):
     assert done_again() == set() and contents(out) == first
     save(drawn(9), folder / "DoeJim.mhd")
     save(drawn(6), folder / "DoeJoe.nii.gz")
-    assert done_again() == {"DoeJim", "DoeJoe"}
+    assert done_again() == {"DoeJim", "DoeJoe"} and len(written_at(out)) == 4
     name = pd.read_csv(out / "scans.csv", index_col=0).at[UID, "name"]
     (out / "scans" / name / "mask.nii.gz").unlink()
     assert done_again() == {UID}
@@ -142,8 +144,23 @@ def test_only_new_and_changed_scans_are_done_again(folder, finder, tmp_path):
     (tmp_path / "corrections-1.json").write_text(json.dumps(saved))
     assert done_again(corrections=tmp_path) == {UID}
     assert pd.read_csv(out / "scans.csv", index_col=0).at[UID, "nodules"] == 1
+    (tmp_path / "corrections-2.json").write_text(json.dumps(saved | {"scan": "scan-0123abcd"}))
+    assert done_again(corrections=tmp_path) == set() and "scan-0123abcd" in caplog.text
     assert len(done_again(min_score=0.1)) == 4
     assert list_scans(folder).passed_over[OUTPUTS] == 4
+
+
+@pytest.mark.parametrize("name", ["Doe.nii", "Doe.nii.gz", "Doe.mhd", "Doe"])
+def test_a_scans_code_does_not_follow_from_its_name_or_uid(name, tmp_path):
+    def code(place, density):
+        write = save if "." in name else partial(ct_files.write_dicom, uid=UID)
+        write(phantom([((0, 0, 0), 200, density)], (4, 4, 4)), tmp_path / place / name)
+        (scan,) = list_scans(tmp_path / place).scans
+        return scan.name
+
+    first = code("a", 5)
+    shutil.copytree(tmp_path / "a", tmp_path / "copy", copy_function=shutil.copy)
+    assert list_scans(tmp_path / "copy").scans[0].name == first != code("b", 6)
 
 
 def test_marks_come_from_a_table_and_dicom_is_written(folder, finder, tmp_path):

@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
@@ -20,8 +21,9 @@ from xcaps_keras.ct.volumes import volume_suffix
 SCANS_FOLDER = "scans"
 OTHER_FILES = "files that are no CT scan, such as scouts, reports and other modalities"
 OUTPUTS, MASKS, TOO_SHORT = "files that xcaps wrote", "masks", "series of one or two images"
-_NAME = re.compile(r"scan-[0-9a-f]{8,}")
+NAME = re.compile(r"scan-[0-9a-f]{8,}")
 _FEWEST_SLICES = 3
+_SALT_BYTES = 2**20
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,7 @@ class ListedScan:
     seriesuid: str  # the series' UID, or the file's name without its suffix
     path: Path  # the volume file, or the folder of the slices
     files: tuple[str, ...]  # all that it is read from
-    name: str  # for pages: a digest, which holds nothing of the path
+    name: str  # for pages: a code, from which neither path nor UID can be guessed
     spacing: StatedSpacing = None
     fault: str | None = None  # why no file of a folder is a usable slice
 
@@ -102,7 +104,7 @@ def files_of_volume(file: Path) -> list[Path]:
 def _is_written_to(file: Path, out: Path) -> bool:
     parts = file.relative_to(out).parts if file.is_relative_to(out) else ()
     if len(parts) > 2 and parts[0] == SCANS_FOLDER:
-        return bool(_NAME.fullmatch(parts[1]))
+        return bool(NAME.fullmatch(parts[1]))
     return len(parts) == 1 and parts[0] in ("index.html", "scans.csv", "nodules.csv")
 
 
@@ -115,7 +117,8 @@ def _volumes(
         relative = file.relative_to(root).as_posix()
         stem = file.name[: -len(volume_suffix(file) or "")]
         read_from = tuple(map(str, files_of_volume(file)))
-        by_stem[stem].append(ListedScan(stem, file, read_from, _name(relative), spacing))
+        name = _name(relative, read_from)
+        by_stem[stem].append(ListedScan(stem, file, read_from, name, spacing))
     for namesakes in by_stem.values():
         scans = [scan for scan in namesakes if len(namesakes) == 1 or not scan.is_mask()]
         passed_over.update([MASKS] * (len(namesakes) - len(scans)))
@@ -149,7 +152,7 @@ def _series(files: Sequence[Path], root: Path, passed_over: Counter[str]) -> Ite
         if slices[uid] < _FEWEST_SLICES:
             passed_over[TOO_SHORT] += 1
             continue
-        yield ListedScan(uid, next(iter(folders)), (*own, *beside), _name(uid))
+        yield ListedScan(uid, next(iter(folders)), (*own, *beside), _name(uid, own[:1]))
         for folder in folders:
             unclaimed.pop(folder, None)
     for folder, own in unclaimed.items():
@@ -157,8 +160,14 @@ def _series(files: Sequence[Path], root: Path, passed_over: Counter[str]) -> Ite
         fault = (
             f"has no CT slice that can be read. A file was skipped: {read_slices(Path(own[0]))}."
         )
-        yield ListedScan(relative, folder, tuple(own), _name(relative), fault=fault)
+        yield ListedScan(relative, folder, tuple(own), _name(relative, own[:1]), fault=fault)
 
 
-def _name(key: str) -> str:
-    return f"scan-{hashlib.sha256(key.encode(errors='replace')).hexdigest()[:10]}"
+def _name(key: str, files: Sequence[str]) -> str:
+    """The scan's own bytes are the salt: every job has them, and a reader of the pages has not."""
+    digest = hashlib.sha256(key.encode(errors="replace"))
+    for file in map(Path, files):
+        with suppress(OSError), file.open("rb") as stream:
+            stream.seek(max(0, file.stat().st_size - _SALT_BYTES) // 2)
+            digest.update(stream.read(_SALT_BYTES))
+    return f"scan-{digest.hexdigest()[:10]}"

@@ -5,7 +5,7 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -28,7 +28,7 @@ from xcaps_keras.review.explanation import disclaimer_of
 from xcaps_keras.review.files import REPORT
 from xcaps_keras.review.job import Job
 from xcaps_keras.review.overview import front_view
-from xcaps_keras.review.scan_list import MASKS, SCANS_FOLDER, ListedScan, ScanList, stamps
+from xcaps_keras.review.scan_list import MASKS, NAME, SCANS_FOLDER, ListedScan, ScanList, stamps
 from xcaps_keras.review.survey import Survey
 from xcaps_keras.review.views import thumbnail_image
 
@@ -53,11 +53,14 @@ def explain_folder(
     if job.mask or job.assume:
         raise InputError("--mask and --assume are for one scan, and this is a folder of several.")
     out, passed_over = out.absolute(), listed.passed_over.copy()
+    listed = _with_earlier_names(listed, out / _SCANS)
     marks, lost = _marks_by_scan(job.nodules, listed)
     scans = [scan for scan in listed.scans if job.searches or scan.name in marks]
     passed_over[_UNMARKED] += len(listed.scans) - len(scans)
     if part:
         scans, lost = scans[_share(part)], []
+    if unknown := {each.scan for each in job.corrections} - {each.name for each in listed.scans}:
+        logger.warning("Corrections for %s are not used: no scan has that name.", sorted(unknown))
     reader = job.reader()  # a bad run or finder is refused here, and not once for each scan
     # A worker may have started in another working folder.
     nodules, finder = (path and path.absolute() for path in (job.nodules, job.finder))
@@ -160,6 +163,16 @@ class _Task:
         options = (job.min_score, job.keep_slice, job.dicom, str(listed.spacing), saved)
         inputs = (stamps(listed.files), self.marks.get(listed.name))
         return fingerprint([], __version__, self.models, options, inputs)
+
+
+def _with_earlier_names(listed: ScanList, table: Path) -> ScanList:
+    """A scan that has changed keeps its name, so that its new files replace the old."""
+    names = {}
+    with suppress(InputError):  # there is no earlier list, or the user has edited it
+        rows = read_table(table, [_SERIES, "name"]).drop_duplicates("name", keep=False)
+        names = rows[rows["name"].str.fullmatch(NAME)].set_index(_SERIES)["name"].to_dict()
+    scans = [replace(each, name=names.get(each.seriesuid, each.name)) for each in listed.scans]
+    return replace(listed, scans=scans)
 
 
 def _share(part: str) -> slice:
