@@ -19,7 +19,7 @@ from sklearn.metrics import roc_auc_score
 from data_prep.nih import FINDINGS
 from data_prep.other_hospitals import other_hospitals
 from tests.doc_commands import run_page
-from xcaps_keras import InputError, calibrate, explain, load_model
+from xcaps_keras import InputError, calibrate, explain, load_model, predict
 from xcaps_keras.core.report.plan import plan_evaluation
 from xcaps_keras.core.runs import Run
 from xcaps_keras.radiographs.data.images import read_radiograph
@@ -78,6 +78,16 @@ def test_an_inverted_film_gets_a_warning_and_its_answer_is_folded_away(loaded, t
     assert page.partition("<details>")[0].count("data:image/jpeg") == 1 < page.count("image/jpeg")
 
 
+def test_plain_predictions_flag_an_unfamiliar_film(loaded, model, tested, tmp_path):
+    shutil.copy(tested.index[0], tmp_path / "a.jpg")
+    assert list(predict(tmp_path)) == ["image", *model.findings]
+    Image.open(tested.index[0]).rotate(90).save(tmp_path / "b.png")
+    predict(tmp_path, out=tmp_path / "out.csv")
+    written = pd.read_csv(tmp_path / "out.csv")
+    assert list(written) == ["image", *model.findings, "unfamiliar"]
+    assert written["unfamiliar"].tolist() == [0, 1]
+
+
 def test_only_findings_that_it_can_judge_are_called_and_only_opacities_boxed(loaded, tested):
     findings = explain(tested.index[0])["findings"]
     judged = {name: each for name, each in findings.items() if each["judged"]}
@@ -119,10 +129,14 @@ def test_another_hospitals_films_are_frontal_and_some_get_the_note(model, real_d
     assert outputs["other_hospital"].any()
 
 
+def planned(data):
+    opened = lambda path: with_public_names(open_radiographs(path), SHIPPED)  # noqa: E731
+    return plan_evaluation(SHIPPED, data, opened, pixels=RadiographTable.marks)
+
+
 def test_its_training_patients_are_left_out_by_name_or_by_pixels(real_data, tmp_path):
     def left_out(data):
-        opened = lambda path: with_public_names(open_radiographs(path), SHIPPED)  # noqa: E731
-        return plan_evaluation(SHIPPED, data, opened, pixels=RadiographTable.marks).left_out
+        return planned(data).left_out
 
     split = SHIPPED.splits[0]
     learned = {Path(name).stem for name in (*split.train, *split.validation)}
@@ -132,6 +146,32 @@ def test_its_training_patients_are_left_out_by_name_or_by_pixels(real_data, tmp_
         Image.open(real_data / name).resize((300, 300)).save(tmp_path / f"{number}.png")
     (tmp_path / "mine.csv").write_text("image,Mass\n" + "".join(f"{n}.png,0\n" for n in range(8)))
     assert left_out(tmp_path / "mine.csv") == 5
+
+
+@pytest.mark.parametrize("patient", ["{}", "{:08}", "{}.0", None])
+def test_in_nihs_download_other_films_of_its_training_patients_are_left_out(
+    patient, real_data, tmp_path
+):
+    sample = pd.read_csv(real_data / "nih-256" / "all_findings.csv")
+    own_numbers = sample["Path"].str.extract(r"patient(\d+)")[0].astype(int)
+    assert own_numbers.tolist() == sample["Patient ID"].tolist()
+
+    def numbers(ids):
+        return sorted({int(x.split("patient")[1][:5]) for x in ids if x.startswith("nih-256")})
+
+    split = SHIPPED.splits[0]
+    learned, unseen = numbers(split.train)[:2] + numbers(split.validation)[:1], numbers(split.test)
+    rows, unseen = [], [*unseen[:2], 99_999]
+    (tmp_path / "images").mkdir()
+    for number in learned + unseen:
+        name, pixels = f"{number:08}_007.png", np.random.default_rng(number).bytes(64 * 64)
+        Image.frombytes("L", (64, 64), pixels).save(tmp_path / "images" / name)
+        row = {"Image Index": name, "Finding Labels": "Mass"}
+        rows.append(row | ({"Patient ID": patient.format(number)} if patient else {}))
+    pd.DataFrame(rows).to_csv(tmp_path / "Data_Entry_2017.csv", index=False)
+    plan = planned(tmp_path)
+    assert plan.left_out == 3
+    assert [int(x[:8]) for part in plan.parts for x in part.test] == unseen
 
 
 def test_columns_are_matched_by_synonyms_and_the_unused_are_named(table):

@@ -15,7 +15,6 @@ from xcaps_keras.radiographs.wording import other_hospital_note
 
 logger = logging.getLogger(__name__)
 
-
 _DOUBTS_NAMED = 20
 
 
@@ -32,10 +31,7 @@ def predict_radiographs(
     for image, doubt in list(located.doubts.items())[:_DOUBTS_NAMED]:
         logger.warning("Don't trust the answer for %s: it %s.", image, doubt)
     if len(located.doubts) > _DOUBTS_NAMED:
-        logger.warning(
-            "%d images in all are no frontal radiographs. With --calls, `unfamiliar` marks them.",
-            len(located.doubts),
-        )
+        logger.warning("The column `unfamiliar` marks all %d such images.", len(located.doubts))
     tags: dict[str, list[str]] = {}
     for image, path in table.images["path"][located.frame["image"]].items():
         for sentence in unapplied_tags(path):
@@ -45,4 +41,6 @@ def predict_radiographs(
     if located.other_hospital:
         logger.info(other_hospital_note(f"{len(located.other_hospital):,} of the images look"))
     frame = model.with_calls(located) if calls else located.frame
+    if calls or located.doubts:  # else the columns after `image` are just the findings
+        frame = frame.assign(unfamiliar=frame["image"].isin(located.doubts).astype(int))
     return Predictions(frame, located.failures, located.boxes)

@@ -188,13 +188,12 @@ class RadiographModel:
         )
 
     def with_calls(self, predictions: RadiographPredictions) -> pd.DataFrame:
-        """The probabilities, each finding's threshold and call, and `unfamiliar`."""
+        """The probabilities, then each finding's threshold and call."""
         frame, columns = predictions.frame, {}
         for finding, threshold in self.thresholds.items():
             columns[f"{finding} threshold"] = threshold
             columns[f"{finding} call"] = (frame[finding] >= threshold).astype(int)
-        unfamiliar = frame["image"].isin(predictions.doubts).astype(int)
-        return frame.assign(**columns, unfamiliar=unfamiliar)
+        return frame.assign(**columns)
 
     def box_table(self, images: Any, outputs: Arrays, level: int | None = None) -> pd.DataFrame:
         """The boxes in `predict`'s outputs, a row each, for the images with those names."""
