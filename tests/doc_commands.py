@@ -1,6 +1,6 @@
 """Run the `sh` and `python` blocks of a page of the manual, in order and in this process.
 
-    ran = run_page("docs/how-to/adapt.md", tmp_path, {"MINE": table}, {"train": "--epochs 1"})
+    ran = run_page("docs/page.md#a-section", tmp_path, {"MINE": table}, {"train": "--epochs 1"})
     assert "AUC" in ran.printed and ran.names["model"].built
 
 In an `sh` block, the lines that start with `xcaps` are run, and must exit with 0; `pip install`
@@ -27,9 +27,19 @@ class Ran:
     printed: str = ""  # stdout and stderr
 
 
+def anchor_of(heading):
+    return re.sub(r"[^\w -]", "", heading).replace(" ", "-").lower()
+
+
+def sections_of(text):
+    return {anchor_of(part.partition("\n")[0]): part for part in text.split("\n## ")[1:]}
+
+
 def blocks_of(page, *languages):
-    """The (language, code) of each block that is to be run."""
-    found = _BLOCK.findall((ROOT / page).read_text("utf-8"))
+    """The (language, code) of each block that is to be run, in a page or in `page#its-section`."""
+    file, _, anchor = str(page).partition("#")
+    text = (ROOT / file).read_text("utf-8")
+    found = _BLOCK.findall(sections_of(text)[anchor] if anchor else text)
     return [(kind, code) for skip, kind, code in found if kind in languages and not skip]
 
 

@@ -14,13 +14,13 @@ import SimpleITK as sitk
 import xcaps_keras
 from tests.conftest import ROOT
 from tests.ct_files import NODULES
-from tests.doc_commands import blocks_of
+from tests.doc_commands import anchor_of, blocks_of, sections_of
 from xcaps_keras.cli.program import build_parser
 from xcaps_keras.core.config import read_config_file, resolve_settings
 from xcaps_keras.registry import TASKS
 
 PAGES = {page: page.read_text("utf-8") for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]}
-# The tutorial and each how-to are run whole, by a test of their own.
+# The tutorial and each how-to are run by tests of their own.
 TAUGHT = [page for page in PAGES if page.parent.name == "how-to" or page.name == "tutorial.md"]
 
 
@@ -30,8 +30,11 @@ def blocks(language):
 
 
 @pytest.mark.parametrize("page", TAUGHT, ids=lambda page: page.name)
-def test_a_page_that_teaches_has_a_test(page):
-    assert any(page.name in file.read_text("utf-8") for file in ROOT.glob("tests/**/test_*.py"))
+def test_every_section_that_teaches_has_a_test(page):
+    tests = "".join(file.read_text("utf-8") for file in ROOT.glob("tests/**/test_*.py"))
+    name = page.relative_to(ROOT).as_posix()
+    untested = [anchor for anchor in sections_of(PAGES[page]) if f'"{name}#{anchor}"' not in tests]
+    assert f'"{name}"' in tests or untested == []
 
 
 def test_python_examples_run(real_data, tmp_path, monkeypatch):
@@ -90,9 +93,7 @@ def test_the_public_api_is_listed_as_it_is(name):
 
 def test_links_lead_somewhere():
     for page, text in PAGES.items():
-        for target, anchor in re.findall(r"\]\(([\w./-]+\.md)(?:#([\w-]+))?\)", text):
-            headings = re.findall(
-                r"^#+ (.*)", PAGES[(page.parent / target).resolve()], re.MULTILINE
-            )
-            anchors = [re.sub(r"[^\w -]", "", each).replace(" ", "-").lower() for each in headings]
-            assert anchor in ["", *anchors], page
+        for target, anchor in re.findall(r"\]\(([\w./-]+\.md)?(?:#([\w-]+))?\)", text):
+            linked = PAGES[(page.parent / target).resolve()] if target else text
+            headings = re.findall(r"^#+ (.*)", linked, re.MULTILINE)
+            assert anchor in ["", *map(anchor_of, headings)], page

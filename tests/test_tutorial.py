@@ -14,7 +14,7 @@ def test_the_tutorial_does_what_it_says(tmp_path, monkeypatch, no_export):
     few_scans = list(outlines.annotated_scans())[:40]
     monkeypatch.setattr(outlines, "annotated_scans", lambda: few_scans)
     tiny = " ".join(f"--set {key}={value}" for key, value in TINY.items())
-    ran = run_page("docs/tutorial.md", tmp_path, {"--epochs 10": "--epochs 1"}, {"train": tiny})
+    ran = run_page("docs/tutorial.md", tmp_path, {"--epochs 5": "--epochs 1"}, {"train": tiny})
 
     def read(file):
         return (tmp_path / file).read_text("utf-8")

@@ -25,7 +25,7 @@ def test_the_how_to_trains_both_methods(data, tmp_path):
         "epochs=40": "epochs=4",
         "epochs=10": "epochs=3",
     }
-    names = run_page("docs/how-to/train-with-keras-fit.md", tmp_path, replace).names
+    names = run_page("docs/how-to/keras.md#train-with-fit", tmp_path, replace).names
     for losses in (names["history"].history["loss"], names["decaps"].history.history["loss"]):
         assert losses[-1] < losses[0]
     assert names["outputs"]["scores"].shape == names["targets"]["scores"].shape

@@ -151,13 +151,11 @@ def test_rsnas_ids_are_counted_as_images(real_data, tmp_path):
     assert report.counts["images"] == 1 and "patient" not in str(report)
 
 
-def test_the_how_to_runs_as_written(real_data, tmp_path):
-    small_table(real_data, tmp_path / "my-nodules", patients=1)
-    write_own_table(real_data, tmp_path / "my-radiographs", "image,Mass\nimages/0.jpg,1\n")
+def test_the_manual_cuts_a_patch_that_passes_the_check(real_data, tmp_path):
     scan = ct_files.real_crop(real_data)
     ct_files.save(scan, tmp_path / "scan.nii.gz", "RAS")
-    ran = run_page("docs/how-to/prepare-my-data.md", tmp_path)
-    assert ran.printed.count("No errors.") == 3 and ran.names["report"].errors == []
+    ran = run_page("docs/nodule-data.md", tmp_path)
+    assert ran.names["report"].errors == []
     patch = read_patch(tmp_path / "my-nodules" / "images" / "n1.nii.gz")
     at_the_point = scan[scan.TransformPhysicalPointToIndex(ran.names["point"])]
     assert patch.image.shape == (1, 71, 71) and patch.image[0, 35, 35] == at_the_point

@@ -18,7 +18,7 @@ def test_training_on_ones_own_radiographs(tmp_path, monkeypatch, no_export):
     quick = TINY | dict.fromkeys(("crop", "drop", "distillation"), False)
     (tmp_path / "tiny.json").write_text(json.dumps(quick))
     ran = run_page(
-        "docs/how-to/train-on-radiographs.md",
+        "docs/how-to/radiographs.md#train-your-own-model",
         tmp_path,
         {"0002.png": "002.png"},
         {"train": "--config tiny.json"},

@@ -188,7 +188,7 @@ def test_calibrating_to_childrens_films(model, real_data, tmp_path):
     rows[:50].assign(Fracture=0).to_csv(tmp_path / "mine.csv", index=False)
     (tmp_path / "films").mkdir()
     film = shutil.copy(rows["path"].iloc[-1], tmp_path / "films")
-    ran = run_page("docs/how-to/calibrate-to-my-hospital.md", tmp_path)
+    ran = run_page("docs/how-to/radiographs.md#calibrate-to-your-hospital", tmp_path)
     assert "Fracture" in ran.printed
     before, after = pd.read_csv(tmp_path / "runs/ours/calibration.csv").iloc
     assert after["calibration_error"] < before["calibration_error"]
@@ -217,7 +217,7 @@ def test_the_how_to_runs(loaded, tested, real_data, tmp_path):
     (tmp_path / "radiographs").mkdir()
     for file in tested.index[:2]:
         shutil.copy(file, tmp_path / "radiographs")
-    ran = run_page("docs/how-to/read-a-radiograph.md", tmp_path)
+    ran = run_page("docs/how-to/radiographs.md#read-a-radiograph", tmp_path)
     first = pd.read_csv(tmp_path / "findings.csv").iloc[0]
     assert first["Lung Opacity"] == pytest.approx(
         ran.names["probabilities"]["Lung Opacity"], abs=1e-3

@@ -60,7 +60,11 @@ def centres(result):
 
 def test_from_slicer_to_the_report_and_back(read_once, whole, real_data, tmp_path):
     (tmp_path / "points.mrk.json").write_text(nodule_marks.markups(NODULES, "RAS"))
-    run_page("docs/how-to/slicer.md", tmp_path, {"corrected.seg.nrrd": "why/mask.nii.gz"})
+    run_page(
+        "docs/how-to/ct-scans.md#from-3d-slicer-to-the-report-and-back",
+        tmp_path,
+        {"corrected.seg.nrrd": "why/mask.nii.gz"},
+    )
     out = tmp_path / "why"
     assert files_in(out) == {
         *("report.html", "nodules.csv", "nodules.mrk.json", "mask.nii.gz", "seg.dcm", "sr.dcm"),

@@ -113,7 +113,11 @@ def test_odd_files_fail_alone(finder, tmp_path):
 def test_the_how_to_runs(finder, tmp_path):
     for name, radius in (("a", 5), ("b", 9)):
         save(drawn(radius), tmp_path / f"scans/{name}.nii")
-    ran = run_page("docs/how-to/worklist.md", tmp_path, append={"explain": "--workers 1"})
+    ran = run_page(
+        "docs/how-to/ct-scans.md#from-a-folder-to-a-worklist",
+        tmp_path,
+        append={"explain": "--workers 1"},
+    )
     assert ran.names["first"]["seriesuid"].tolist() == ["b"]
 
 

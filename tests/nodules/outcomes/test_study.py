@@ -43,8 +43,7 @@ def home(real_data, tmp_path_factory):
     shutil.copytree(Run.open("shipped").path, folder / "initial", ignore=others)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("xcaps_keras.nodules.evaluate.outcome_metrics.CASES_SHOWN", 1)
-        run_page("docs/how-to/validate-on-my-outcomes.md", folder, {"shipped": "initial"})
-        run_page("docs/how-to/adapt-to-my-outcomes.md", folder, {"=shipped": "=initial"})
+        run_page("docs/how-to/outcomes.md", folder, {"shipped": "initial"})
         yield folder
 
 
