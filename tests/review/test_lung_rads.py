@@ -43,6 +43,7 @@ def test_a_category_gives_its_rule_and_what_could_change_it():
     assert cautions("solid", 4, 4) == "" and "4X" in cautions("solid", 20, 20)
     assert cautions("non-solid", 16, 0) == "If you read it as solid, it is 4B."
     assert "popcorn" in cautions("solid", 12, 12, "some")
+    assert "popcorn" not in cautions("solid", 59, 59, "some")
     names = [category_of(Composition("solid", 12, c), 12).name for c in ("some", "throughout")]
     assert names == ["4A", "1"]
 
@@ -56,6 +57,7 @@ def test_a_category_gives_its_rule_and_what_could_change_it():
         ([(8, -600), (3.5, 0)], "part-solid", 7, "none"),
         ([(8, 30), (5, -1000)], "solid", 16, "none"),  # a cavity is no ground glass
         ([(8, 30), (3, 900)], "solid", 16, "some"),
+        ([(8, 30), (1, 900)], "solid", 16, "none"),  # a speck
         ([(8, 900)], "solid", 16, "throughout"),
     ],
 )

@@ -33,7 +33,7 @@ VERDICT = (
         ({"long_axis_mm": None, "volume_mm3": None}, ""),
         (
             {"long_axis_mm": 41, "volume_mm3": None},
-            "Long axis 41.0 mm: a mass, so the score is less sure. ",
+            "Long axis 41.0 mm: a mass, so the rating is less sure. ",
         ),
         (
             {"nodule_found": False, "warnings": ["It is air.", "A note."], "long_axis_mm": None},

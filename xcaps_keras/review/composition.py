@@ -17,6 +17,7 @@ _CAVITY_BELOW_HU = -900
 _RIM_MM = 1.5  # is mixed with the lung around it, so only the core inside it is judged
 _SUBSOLID_FROM_SHARE = 0.25  # of the core
 _CALCIFIED_FROM_SHARE = 0.9
+_LEAST_CALCIUM_SHARE = 0.01  # of the voxels; less is noise, or a touch of bone
 _TISSUE_FROM_HU = -500
 _NARROWEST_CHEST_MM = 220.0
 
@@ -34,7 +35,7 @@ def composition_of(body: Body, scan: Scan, mean_diameter_mm: float) -> Compositi
     depth = ndimage.distance_transform_edt(np.pad(body.inside[at], 1), scan.spacing)[1:-1, 1:-1]
     core = densities[at][depth >= min(_RIM_MM, depth.max())]
     calcium: Literal["none", "some", "throughout"] = "none"
-    if (densities[body.inside] >= _CALCIUM_FROM_HU).any():
+    if (densities[body.inside] >= _CALCIUM_FROM_HU).mean() >= _LEAST_CALCIUM_SHARE:
         is_whole = (core >= _CALCIUM_FROM_HU).mean() >= _CALCIFIED_FROM_SHARE
         calcium = "throughout" if is_whole else "some"
     is_hazy = (core < _SOLID_FROM_HU) & (core >= _CAVITY_BELOW_HU)

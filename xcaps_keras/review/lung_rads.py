@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from xcaps_keras.ct.nodule import Category, Nodule, NoduleType
 from xcaps_keras.review.composition import Composition
+from xcaps_keras.review.wording import MASS_ABOVE_MM
 
 INCOMPLETE = "0"
 ORDER = (INCOMPLETE, "1", "2", "3", "4A", "4B")
@@ -49,7 +50,7 @@ def _cautions(name: str, made_of: Composition, diameter_mm: float) -> Iterable[s
         yield f"It is within a millimetre of category {' and '.join(others)}."
     if (as_solid := category_name("solid", diameter_mm, diameter_mm)) != name:
         yield f"If you read it as solid, it is {as_solid}."
-    if made_of.calcium == "some":
+    if made_of.calcium == "some" and diameter_mm <= MASS_ABOVE_MM:
         yield "It holds calcium. A central, popcorn or ring pattern would make it 1."
     if kind == "solid" and name != "2" and diameter_mm < _BENIGN_ON_THE_PLEURA_BELOW_MM:
         yield (

@@ -65,6 +65,7 @@ def summary(survey: Survey) -> str:
             verdict = f"probability of a malignant outcome {wording.percent_text(top.p_outcome)}"
         width = top.measured.values["long_axis_mm"]
         size = "" if width is None else f"long axis {wording.length_text(width)}, "
+        size = f"a mass, {size}" if wording.is_mass(width) else size
         count = f"{len(found)} nodules. The most suspicious is"
         parts.append(f"{count if found[1:] else 'The one nodule is'} {top.title}: {size}{verdict}.")
     elif survey.lungs == "none":

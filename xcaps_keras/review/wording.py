@@ -69,7 +69,9 @@ def words_for(concept: str, score: float, scale: Scale) -> str:
         return _ATTRIBUTE_WORDS[concept][_level(score) - 1]
     if concept == CALCIFICATION and tuple(scale) == (0, 1):
         return _CALCIFICATION_WORDS[min(int(score * 3), 2)]
-    return length_text(score) if concept == SIZE else f"{score:.1f} of {scale[1]:g}"
+    if concept == SIZE:
+        return length_text(score) if round(score, 1) < scale[1] else f"{scale[1]:g} mm or more"
+    return f"{score:.1f} of {scale[1]:g}"
 
 
 def malignancy_words(score: float) -> str:
@@ -165,9 +167,11 @@ def measured(content: Content) -> str:
     text = f"Long axis {length_text(long_axis)}"
     if volume is not None:
         text += f", volume {volume_text(volume)}"
-    return (
-        f"{text}: a mass, so the score is less sure." if long_axis > MASS_ABOVE_MM else f"{text}."
-    )
+    return f"{text}: a mass, so the rating is less sure." if is_mass(long_axis) else f"{text}."
+
+
+def is_mass(long_axis_mm: float | None) -> bool:
+    return long_axis_mm is not None and long_axis_mm > MASS_ABOVE_MM
 
 
 def verdict(content: Content) -> str:

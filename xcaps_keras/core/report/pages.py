@@ -1,6 +1,7 @@
 """Self-contained HTML pages, from templates named by their paths in the package."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -34,6 +35,7 @@ _environment.filters.update(
     columns=_columns,
     only=lambda rows, keys: {key: row for key, row in rows.items() if key in keys},
     without=lambda rows, keys: {key: row for key, row in rows.items() if key not in keys},
+    css_text=lambda text: re.sub(r"[^\w .-]", lambda found: f"\\{ord(found[0]):06x} ", text),
     file_name=lambda path: Path(path).name,
 )
 _environment.globals.update(disclaimer=DISCLAIMER, version=__version__)

@@ -87,8 +87,8 @@ class Plan(Generic[Table]):
             warnings.append(f"{len(result.failures)} of the images could not be read or scored.")
         if self.restricted:
             notes.append(
-                f"Some folds learned from {self.restricted:,} of the data's {self._unit}, so each "
-                "of those is scored by the other folds alone."
+                f"The model learned from {self.restricted:,} of these {self._unit}. Each of them "
+                "is scored only by the folds that did not."
             )
         if self.left_out:
             warnings.append(
