@@ -54,6 +54,12 @@ def call_of(monkeypatch):
         ("export", "export r --out o", {"run": "r", "out": "o"}),
         ("export", "export r --out=~/o", {"out": str(Path.home()) + "/o"}),
         ("download_lidc", "download lidc --out o --first 3", {"first": 3, "confirm": False}),
+        ("request", "request s --ras 1,2,3 --out o", {"source": "s", "ras": [(1, 2, 3)]}),
+        (
+            "train_finder",
+            "train-finder --data d --scans a b --truth t --out o --set x=1",
+            {"scans": ["a", "b"], "truth": "t", "settings": {"x": "1"}},
+        ),
         ("reproduce", "reproduce decaps --data d --out o --fold 3", {"paper": "decaps", "fold": 3}),
     ],
 )

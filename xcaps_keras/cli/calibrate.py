@@ -1,4 +1,5 @@
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser
+from typing import Any
 
 import xcaps_keras
 from xcaps_keras.cli import options
@@ -19,15 +20,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     options.add_overwrite(parser)
 
 
-def run(arguments: Namespace) -> None:
-    figures = xcaps_keras.calibrate(
-        arguments.run,
-        data=arguments.data,
-        out=arguments.out,
-        normal_call_share=arguments.normal_call_share,
-        overwrite=arguments.overwrite,
-    )
+def run(**given: Any) -> None:
+    figures = xcaps_keras.calibrate(**given)
     print("Each film is scored by a fit that left its patient out.")
     figures.columns = figures.columns.str.replace("_", " ")
     print(figures.to_string(index=False, float_format="{:.2f}".format))
-    print(arguments.out)
+    print(given["out"])

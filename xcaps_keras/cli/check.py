@@ -1,4 +1,5 @@
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser
+from typing import Any
 
 import xcaps_keras
 from xcaps_keras.cli import options
@@ -9,12 +10,12 @@ SUMMARY = "say what a path holds, with counts, label balance and every problem"
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("path", metavar="PATH", help="anything that another command reads")
-    parser.add_argument("--scans", metavar="DIR", help="the folder of a candidates CSV's scans")
+    options.add_scans(parser)
     options.add_spacing(parser)
 
 
-def run(arguments: Namespace) -> None:
-    report = xcaps_keras.check(arguments.path, scans=arguments.scans, spacing=arguments.spacing)
+def run(path: str, **given: Any) -> None:
+    report = xcaps_keras.check(path, **given)
     print(report, flush=True)
     if report.errors:
-        raise InputError(f"{arguments.path} can't be used as it is. Mend the errors listed above.")
+        raise InputError(f"{path} can't be used as it is. Mend the errors listed above.")

@@ -1,4 +1,4 @@
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser
 from typing import Any
 
 import xcaps_keras
@@ -21,19 +21,10 @@ def add_arguments(parser: ArgumentParser) -> None:
     options.add_overwrite(parser)
 
 
-def run(arguments: Namespace) -> None:
-    table = xcaps_keras.detect(
-        arguments.scans,
-        arguments.out,
-        truth=arguments.truth,
-        finder=arguments.finder,
-        spacing=arguments.spacing,
-        workers=arguments.workers,
-        overwrite=arguments.overwrite,
-    )
-    if figures := table.attrs.get("froc"):
+def run(**given: Any) -> None:
+    if figures := xcaps_keras.detect(**given).attrs.get("froc"):
         _print_figures(figures)
-    print(arguments.out)
+    print(given["out"])
 
 
 def _print_figures(figures: dict[str, Any]) -> None:

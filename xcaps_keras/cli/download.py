@@ -1,4 +1,4 @@
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser
 
 import xcaps_keras
 from xcaps_keras.cli import options
@@ -15,5 +15,5 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
 
 
-def run(arguments: Namespace) -> None:
-    xcaps_keras.download_lidc(arguments.out, first=arguments.first, confirm=arguments.yes)
+def run(collection: str, out: str, first: int | None, yes: bool) -> None:
+    xcaps_keras.download_lidc(out, first=first, confirm=yes)

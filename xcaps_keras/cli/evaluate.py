@@ -1,4 +1,5 @@
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser
+from typing import Any
 
 import xcaps_keras
 from xcaps_keras.cli import options
@@ -20,7 +21,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="for the report (default: RUN/evaluation, or with --data RUN/evaluation-NAME)",
     )
     parser.add_argument("--fold", type=int, choices=range(FOLDS), help="score this fold alone")
-    parser.add_argument("--scans", metavar="DIR", help="the folder of a candidates CSV's scans")
+    options.add_scans(parser)
     parser.add_argument(
         "--threshold",
         type=float,
@@ -30,13 +31,5 @@ def add_arguments(parser: ArgumentParser) -> None:
     options.add_overwrite(parser)
 
 
-def run(arguments: Namespace) -> None:
-    xcaps_keras.evaluate(
-        arguments.runs,
-        data=arguments.data,
-        out=arguments.out,
-        scans=arguments.scans,
-        threshold=arguments.threshold,
-        fold=arguments.fold,
-        overwrite=arguments.overwrite,
-    )
+def run(**given: Any) -> None:
+    xcaps_keras.evaluate(**given)

@@ -1,4 +1,5 @@
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser
+from typing import Any
 
 import xcaps_keras
 from xcaps_keras.cli import options
@@ -25,6 +26,5 @@ def add_arguments(parser: ArgumentParser) -> None:
     options.add_overwrite(parser)
 
 
-def run(arguments: Namespace) -> None:
-    chosen = {"overwrite": arguments.overwrite, "format": arguments.format}
-    print(xcaps_keras.export(arguments.run, arguments.out, **chosen))
+def run(**given: Any) -> None:
+    print(xcaps_keras.export(**given))

@@ -30,6 +30,10 @@ def add_spacing(parser: ArgumentParser) -> None:
     )
 
 
+def add_scans(parser: ArgumentParser) -> None:
+    parser.add_argument("--scans", metavar="DIR", help="the folder of a candidates CSV's scans")
+
+
 def add_finder(parser: ArgumentParser) -> None:
     parser.add_argument("--finder", metavar="RUN", help="a finder run, in place of the shipped one")
 

@@ -1,4 +1,5 @@
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser
+from typing import Any
 
 import xcaps_keras
 from xcaps_keras.cli import options
@@ -8,10 +9,10 @@ SUMMARY = "write one row of predictions per nodule or image"
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "input",
+        "source",
         metavar="INPUT",
         help="a table, a data set's folder, a folder of images, one image, or a candidates CSV "
-        "with seriesuid, coordX, coordY, coordZ",
+        "with seriesuid and a position, such as coordX, coordY, coordZ",
     )
     options.add_run(parser)
     parser.add_argument(
@@ -20,7 +21,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="FILE.csv",
         help="the predictions; a radiograph run also writes FILE.boxes.csv",
     )
-    parser.add_argument("--scans", metavar="DIR", help="the folder of a candidates CSV's scans")
+    options.add_scans(parser)
     parser.add_argument(
         "--calls",
         action="store_true",
@@ -31,15 +32,6 @@ def add_arguments(parser: ArgumentParser) -> None:
     options.add_overwrite(parser)
 
 
-def run(arguments: Namespace) -> None:
-    xcaps_keras.predict(
-        arguments.input,
-        run=arguments.run,
-        out=arguments.out,
-        scans=arguments.scans,
-        calls=arguments.calls,
-        overwrite=arguments.overwrite,
-        spacing=arguments.spacing,
-        finder=arguments.finder,
-    )
-    print(arguments.out)
+def run(**given: Any) -> None:
+    xcaps_keras.predict(**given)
+    print(given["out"])

@@ -1,4 +1,4 @@
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser
 
 import xcaps_keras
 
@@ -13,5 +13,5 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
 
 
-def run(arguments: Namespace) -> None:
-    print(xcaps_keras.prepare_lidc(arguments.root, arguments.out))
+def run(collection: str, root: str, out: str) -> None:
+    print(xcaps_keras.prepare_lidc(root, out))

@@ -12,13 +12,14 @@ from importlib import import_module
 from typing import Any, NoReturn
 
 from xcaps_keras import __version__
-from xcaps_keras.cli import explain
 from xcaps_keras.cli.console import messages_on_stderr, silence_tensorflow
+from xcaps_keras.cli.positions import attach_positions
 from xcaps_keras.core.errors import InputError, TrainingError
 from xcaps_keras.core.schema import DISCLAIMER
 from xcaps_keras.core.training.memory import share_one_heap
 
-# Each is a module of this folder, with `SUMMARY`, `add_arguments` and `run`.
+# Each is a module of this folder, with `SUMMARY`, `add_arguments` and `run`. A flag has the name
+# of the public function's parameter, so `run` can pass them all on.
 COMMANDS = (
     "sample",
     "explain",
@@ -67,8 +68,8 @@ def build_parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # Windows pipes can't hold every name
         sys.stdout.reconfigure(errors="backslashreplace")
-    words = explain.attach_positions(sys.argv[1:] if argv is None else argv)
-    arguments = build_parser().parse_args(words)
+    words = attach_positions(sys.argv[1:] if argv is None else argv)
+    arguments = vars(build_parser().parse_args(words))
     silence_tensorflow()
     # Otherwise any command takes all GPU memory, and nothing can run beside it.
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
@@ -76,7 +77,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     share_one_heap()
     try:
         with messages_on_stderr(), _ending_tidily():
-            arguments.command(arguments)
+            arguments.pop("command")(**arguments)
     except InputError as error:
         return _stop(BAD_INPUT, f"error: {error}")
     except OSError as error:

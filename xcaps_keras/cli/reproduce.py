@@ -1,4 +1,5 @@
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser
+from typing import Any
 
 import xcaps_keras
 from xcaps_keras.cli import options
@@ -13,14 +14,5 @@ def add_arguments(parser: ArgumentParser) -> None:
     options.add_training(parser)
 
 
-def run(arguments: Namespace) -> None:
-    folder = xcaps_keras.reproduce(
-        arguments.paper,
-        data=arguments.data,
-        out=arguments.out,
-        preset=arguments.preset,
-        fold=arguments.fold,
-        epochs=arguments.epochs,
-        settings=dict(arguments.settings),
-    )
-    print(folder)
+def run(settings: list[tuple[str, str]], **given: Any) -> None:
+    print(xcaps_keras.reproduce(settings=dict(settings), **given))

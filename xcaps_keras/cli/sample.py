@@ -1,5 +1,5 @@
 import shlex
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser
 
 import xcaps_keras
 from xcaps_keras.cli import options
@@ -14,7 +14,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     options.add_overwrite(parser)
 
 
-def run(arguments: Namespace) -> None:
-    scan, table = map(str, xcaps_keras.sample(arguments.out, overwrite=arguments.overwrite))
+def run(out: str, overwrite: bool) -> None:
+    scan, table = map(str, xcaps_keras.sample(out, overwrite=overwrite))
     print(f"Wrote {scan}, a synthetic chest CT, and its nodules' positions in {table}. Next:")
     print(f"  {shlex.join(['xcaps', 'explain', scan, '--out', 'why'])}")

@@ -1,4 +1,5 @@
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser
+from typing import Any
 
 import xcaps_keras
 from xcaps_keras.cli import options
@@ -21,7 +22,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="a nodule table, an LIDC DICOM tree, CheXpert, RSNA, or a CSV of images and findings "
         f"(default for nodules: {OUTLINES}, which has outlines and scores but no CT pixels)",
     )
-    parser.add_argument("--scans", metavar="DIR", help="the folder of a candidates CSV's scans")
+    options.add_scans(parser)
     parser.add_argument("--out", metavar="RUN", help="the run folder (default: under runs/)")
     options.add_training(parser)
     parser.add_argument("--seed", type=int, metavar="N", help="seeds weights and augmentation")
@@ -29,18 +30,5 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--resume", action="store_true", help="continue an interrupted run")
 
 
-def run(arguments: Namespace) -> None:
-    folder = xcaps_keras.train(
-        arguments.model,
-        preset=arguments.preset,
-        data=arguments.data,
-        fold=arguments.fold,
-        out=arguments.out,
-        epochs=arguments.epochs,
-        seed=arguments.seed,
-        resume=arguments.resume,
-        settings=dict(arguments.settings),
-        config=arguments.config,
-        scans=arguments.scans,
-    )
-    print(folder)
+def run(settings: list[tuple[str, str]], **given: Any) -> None:
+    print(xcaps_keras.train(settings=dict(settings), **given))

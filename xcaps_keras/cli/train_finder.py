@@ -1,4 +1,5 @@
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser
+from typing import Any
 
 import xcaps_keras
 from xcaps_keras.cli import options
@@ -34,14 +35,5 @@ def add_arguments(parser: ArgumentParser) -> None:
     options.add_settings(parser, "change a setting, such as nodules_epochs=80")
 
 
-def run(arguments: Namespace) -> None:
-    folder = xcaps_keras.train_finder(
-        arguments.data,
-        arguments.scans,
-        arguments.truth,
-        arguments.out,
-        dict(arguments.settings),
-        validate_on=arguments.validate_on,
-        thresholds_on=arguments.thresholds_on,
-    )
-    print(folder)
+def run(settings: list[tuple[str, str]], **given: Any) -> None:
+    print(xcaps_keras.train_finder(settings=dict(settings), **given))

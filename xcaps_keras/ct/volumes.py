@@ -91,12 +91,6 @@ def read_stored(path: Path) -> tuple[np.ndarray, np.ndarray]:
     return header.read(), header.affine
 
 
-def stored_in_image(image: "sitk.Image", name: Path) -> tuple[np.ndarray, np.ndarray]:
-    """As `read_stored`, for an image in memory."""
-    header = header_of_image(image, name)
-    return header.read(), header.affine
-
-
 def axis_order(affine: np.ndarray) -> np.ndarray:
     """The stored axes that run most nearly along x, y and z."""
     directions = np.abs(affine[:3, :3]) / np.linalg.norm(affine[:3, :3], axis=0)
