@@ -75,7 +75,9 @@ def test_in_print_a_heading_stays_with_its_maps(browser, page, tmp_path):
     sheets = browser.sheets(tmp_path / "page.pdf")
     assert len(sheets) > 2
     assert any("Cases that it found" in text for text, _ in sheets)
-    for text, _ in sheets:
+    for number, (text, _) in enumerate(sheets, start=1):
+        assert f"{browser.evaluate('document.title')}, by xcaps" in " ".join(text.split())
+        assert f"{number} of {len(sheets)}" in text
         assert text.count(" is called, with") == text.count("From the whole image")
 
 

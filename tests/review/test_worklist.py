@@ -167,6 +167,29 @@ def test_a_scans_code_does_not_follow_from_its_name_or_uid(name, tmp_path):
     assert list_scans(tmp_path / "copy").scans[0].name == first != code("b", 6)
 
 
+@pytest.mark.parametrize(
+    ("kind", "changes"),
+    [
+        (r"DERIVED\SECONDARY\SCREEN SAVE", {"ImagePositionPatient": None}),
+        (r"DERIVED\SECONDARY\OTHER\CT_SOM5 PROT", {"ImagePositionPatient": None}),
+        (r"DERIVED\SECONDARY\VRT", {"SamplesPerPixel": 3}),
+        (r"DERIVED\PRIMARY\AXIAL\CT_SOM5 MIP", {}),
+        (r"DERIVED\SECONDARY\REFORMATTED\MIN IP", {}),
+    ],
+)
+def test_a_studys_screens_and_projections_are_passed_over(kind, changes, tmp_path):
+    scan = phantom([], (8, 8, 8))
+    for file in ct_files.write_dicom(scan, tmp_path / "thin", UID):
+        ct_files.edit_dicom(file, ImageType=r"DERIVED\SECONDARY\AXIAL")
+    for file in (others := ct_files.write_dicom(scan, tmp_path / "other")):
+        ct_files.edit_dicom(file, ImageType=kind, **changes)
+    listed = list_scans(tmp_path)
+    assert [each.seriesuid for each in listed.scans] == [UID]
+    assert listed.passed_over[OTHER_FILES] == len(others)
+    with pytest.raises(InputError, match="dose reports and MIP images"):
+        explain(tmp_path / "other", at=(0, 0, 0))
+
+
 def test_marks_come_from_a_table_and_dicom_is_written(folder, finder, tmp_path):
     marks = pd.DataFrame({"seriesuid": [UID, "DoeJim", "DoeLost"], "x": -15, "y": 0, "z": 0})
     result = explain(folder, nodules=marks, out=tmp_path / "out", workers=1, dicom=True)

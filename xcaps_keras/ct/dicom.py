@@ -32,6 +32,8 @@ SAME_POSITION_MM = 1e-3
 _END_OF_FRAGMENTS = b"\xfe\xff\xdd\xe0\0\0\0\0"
 # Segmentations, reports and radiotherapy objects, whose headers are long and slow to parse.
 _DERIVED_CLASS = re.compile(rb"1\.2\.840\.10008\.5\.1\.4\.1\.1\.(66|88|481)\.")
+# In the ImageType. A maximum or minimum over a slab has neither a nodule's size nor its density.
+_PROJECTIONS = re.compile(r"LOCALIZER|(?<![A-Z])(MIP|MIN[ _]?IP)(?![A-Z])")
 _CLASS_WITHIN_BYTES = 256
 _HEADERS_KEPT = 4096
 # The units of dual-energy maps (PS3.3, C.11.1.1.2), which are stored as CT too.
@@ -218,7 +220,7 @@ def _slices_in(file: Path, header: "Dataset", stream: BinaryIO) -> list[Slice] |
     modality = text_in(header, "Modality").upper()
     if not modality and file.suffix.lower() == ".dcm":
         return "its header is cut short"
-    if modality != "CT" or "LOCALIZER" in text_in(header, "ImageType"):
+    if modality != "CT" or _is_other_picture(header):
         return None
     if header.Rows * header.Columns > limits.MAX_IMAGE_PIXELS:
         return (
@@ -237,6 +239,17 @@ def _slices_in(file: Path, header: "Dataset", stream: BinaryIO) -> list[Slice] |
     if not described:
         return [_slice(file, header, None)]
     return [_slice(file, header, frame) for frame in range(frames)]
+
+
+def _is_other_picture(header: "Dataset") -> bool:
+    """A scout, a projection through a slab, or a screen such as the dose report."""
+    kind = text_in(header, "ImageType").upper()
+    is_placed = (
+        text_in(header, "ImagePositionPatient") or "SharedFunctionalGroupsSequence" in header
+    )
+    is_slice = is_placed and header.get("SamplesPerPixel", 1) == 1
+    is_screen = "SECONDARY" in kind and "AXIAL" not in kind and not is_slice
+    return is_screen or bool(_PROJECTIONS.search(kind))
 
 
 def _slice(file: Path, header: "Dataset", frame: int | None) -> Slice:

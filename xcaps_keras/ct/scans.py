@@ -326,8 +326,8 @@ def _choose_series(folder: DicomFolder, wanted: str | None, path: Path) -> Serie
     if not folder.series:
         causes = [f" A file was skipped: {cause}." for cause in folder.skipped.values()]
         fix = archive_advice(path.iterdir() if path.is_dir() else []) or (
-            "Give a folder of CT slices in DICOM, or a NIfTI, NRRD or MHD file; for a radiograph, "
-            "give no position."
+            "Scouts, dose reports and MIP images don't count. Give a folder of CT slices in DICOM, "
+            "or a NIfTI, NRRD or MHD file; for a radiograph, give no position."
         )
         raise InputError(f"holds no CT slices.{''.join(causes[:1])} {fix}", file=path)
     chosen = [s for s in folder.series if wanted in (None, s.uid, s.slices[0].series_number)]

@@ -19,7 +19,7 @@ from xcaps_keras.ct.volume_header import StatedSpacing
 from xcaps_keras.ct.volumes import volume_suffix
 
 SCANS_FOLDER = "scans"
-OTHER_FILES = "files that are no CT scan, such as scouts, reports and other modalities"
+OTHER_FILES = "files that are no CT scan, such as scouts, MIP images, reports and other modalities"
 OUTPUTS, MASKS, TOO_SHORT = "files that xcaps wrote", "masks", "series of one or two images"
 NAME = re.compile(r"scan-[0-9a-f]{8,}")
 _FEWEST_SLICES = 3
