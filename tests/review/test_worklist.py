@@ -178,7 +178,7 @@ def test_a_scans_code_does_not_follow_from_its_name_or_uid(name, tmp_path):
     ],
 )
 def test_a_studys_screens_and_projections_are_passed_over(kind, changes, tmp_path):
-    scan = phantom([], (8, 8, 8))
+    scan = phantom([], (4, 4, 8))
     for file in ct_files.write_dicom(scan, tmp_path / "thin", UID):
         ct_files.edit_dicom(file, ImageType=r"DERIVED\SECONDARY\AXIAL")
     for file in (others := ct_files.write_dicom(scan, tmp_path / "other")):

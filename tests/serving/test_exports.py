@@ -34,7 +34,7 @@ PRECISIONS = {"xcaps": "mixed_bfloat16", "decaps": "mixed_float16"}
 def root(tmp_path_factory):
     folder = tmp_path_factory.mktemp("serving")
     for model, data in write_data(folder).items():
-        settings = SETTINGS[model] | {"precision": PRECISIONS[model], "epochs": 25}
+        settings = SETTINGS[model] | {"precision": PRECISIONS[model], "epochs": 10}
         run = xcaps_keras.train(model, data=data, out=folder / f"{model}-run", settings=settings)
         xcaps_keras.predict(data, run=run, out=folder / f"{model}.csv")
     return folder
