@@ -5,7 +5,6 @@ import json
 import re
 import runpy
 import shlex
-import shutil
 from pathlib import Path
 
 import pytest
@@ -39,7 +38,6 @@ def test_every_section_that_teaches_has_a_test(page):
 
 def test_python_examples_run(real_data, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    shutil.copytree(ROOT / "tests/stored_runs/format-1/decaps", "runs/decaps")
     series = next((real_data / "lidc-dicom").rglob("3000611*"))
     slices = sitk.ImageSeriesReader.GetGDCMSeriesFileNames(str(series))
     sitk.WriteImage(sitk.ReadImage(slices), "scan.nii.gz")
