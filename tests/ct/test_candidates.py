@@ -2,8 +2,10 @@
 
 import pytest
 
+from tests.ct_files import phantom, save
 from xcaps_keras import InputError
-from xcaps_keras.ct.candidates import COLUMNS, COORDINATES, read_candidates
+from xcaps_keras.ct.candidates import COLUMNS, COORDINATES, ScanFolder, read_candidates
+from xcaps_keras.review.scan_list import list_scans
 
 HEADER = ",".join(COLUMNS)
 
@@ -35,3 +37,12 @@ def test_columns_that_are_no_millimetres_are_named(tmp_path, header, cause):
     (file := tmp_path / "candidates.csv").write_text(f"seriesuid,{header}\na,1,2,3\n")
     with pytest.raises(InputError, match=cause):
         read_candidates(file)
+
+
+def test_every_scan_is_found_by_the_name_that_a_search_of_its_folder_gives_it(tmp_path):
+    for name in ("a/ct.nii", "b/ct.nii", "b/ct.nrrd", "c/one.nii.gz", "dicom"):
+        save(phantom([], (4, 4, 8)), tmp_path / name)
+    listed = list_scans(tmp_path).scans
+    assert len(listed) == 5
+    for scan in listed:
+        assert ScanFolder(tmp_path).read(scan.seriesuid).source == scan.path

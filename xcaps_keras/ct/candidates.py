@@ -43,7 +43,7 @@ def read_candidates(csv: PathLike) -> pd.DataFrame:
 
 
 class ScanFolder:
-    """The scans under a folder: volume files by their name, and DICOM series by their UID."""
+    """The scans under a folder: volume files by name or path, and DICOM series by their UID."""
 
     def __init__(self, root: PathLike, spacing: StatedSpacing = None) -> None:
         self._root, self._spacing = Path(root), spacing
@@ -52,7 +52,10 @@ class ScanFolder:
         self._volumes = defaultdict(list)
         for file in files_under(self._root):
             if suffix := volume_suffix(file):
-                self._volumes[file.name[: -len(suffix)]].append(file)
+                # `detect` and the worklist name scans by their paths where file names repeat.
+                path = file.relative_to(self._root).as_posix()
+                for name in {file.name[: -len(suffix)], path[: -len(suffix)], path}:
+                    self._volumes[name].append(file)
 
     def files_of(self, seriesuid: str) -> list[Path]:
         """Empty, if there is no such scan."""
@@ -68,7 +71,7 @@ class ScanFolder:
         if len(files) > 1:
             raise InputError(
                 f"Both {files[0]} and {files[1]} are named after scan {seriesuid}. Move one, or "
-                "give a narrower folder as --scans."
+                "name the scan by its path within the folder of the scans."
             )
         if files:
             return read_scan(files[0], spacing=self._spacing)
