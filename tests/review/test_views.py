@@ -15,6 +15,7 @@ from xcaps_keras.ct.body import Body
 from xcaps_keras.ct.measures import Measured
 from xcaps_keras.ct.nodule import Nodule
 from xcaps_keras.ct.scans import Voxel, read_scan
+from xcaps_keras.review.overview import Projection
 from xcaps_keras.review.planes import densities, inside, three_planes
 from xcaps_keras.review.views import border_path, nodule_views
 
@@ -151,3 +152,10 @@ def test_the_border_encloses_exactly_the_region(region):
                 crossings[1, int(y) + step, int(x)] += 1
     for axis in (0, 1):
         assert (crossings[axis].cumsum(axis)[:5, :6] % 2 == region).all()
+
+
+def test_the_labels_of_marks_that_lie_behind_each_other_stand_apart():
+    view = Projection("", ("A", "P"), None, 100, 100, [(50, 50), (51, 49), (50, 50), (10, 50)])
+    first, second, third, alone = view.label_places([5] * 4, em=6)
+    assert min(abs(first - second)[1], abs(first - third)[1], abs(second - third)[1]) >= 5
+    assert alone[1] == first[1]

@@ -14,6 +14,7 @@ from xcaps_keras.ct.scans import Scan
 
 _DENSITIES_HU = (-1000, 1000)
 _THUMBNAIL_PIXELS = 224
+_LINES = (0, 1, -1)
 _MOST_SLICES = 160  # each is read from disk
 
 
@@ -31,6 +32,17 @@ class Projection:
     @property
     def uri(self) -> str:
         return image_uri(self.image, "jpeg")
+
+    def label_places(self, radii: Sequence[float], em: float) -> list[np.ndarray]:
+        """Beside each place's ring, and a line off where an earlier label is in the way."""
+        labels: list[np.ndarray] = []
+        for (x, y), radius in zip(self.places, radii, strict=True):
+            spots = np.array(
+                [(x + max(radius, em / 3) + em / 5, y + em / 3 + n * em) for n in _LINES]
+            )
+            is_taken = (abs(spots[:, None] - np.reshape(labels, (-1, 2))) < 0.9 * em).all(2).any(1)
+            labels.append(spots[is_taken.argmin()])
+        return labels
 
 
 def front_view(scan: Scan) -> Image.Image:
