@@ -18,6 +18,7 @@ from xcaps_keras.core.schema import MALIGNANCY, Scale
 from xcaps_keras.ct.formats.dicom_seg import segmentation
 from xcaps_keras.ct.formats.dicom_source import PROGRAM, Source, new_series
 from xcaps_keras.ct.formats.lidc_codes import NODULE_TYPES, coded_ratings
+from xcaps_keras.ct.formats.marks import verdict_text
 from xcaps_keras.ct.formats.placing import nearest_voxels
 from xcaps_keras.ct.nodule import Nodule
 from xcaps_keras.ct.scans import Scan
@@ -173,7 +174,7 @@ def _commented(group: Any, texts: list[str]) -> Any:
 
 def _readers_part(nodule: Nodule) -> list[str]:
     """A rejection is among the warnings."""
-    texts = ["A reader kept this nodule."] if nodule.reader_verdict == "kept" else []
+    texts = [verdict_text("kept")] if nodule.reader_verdict == "kept" else []
     assumed = nodule.scores.get("assumed", {})
     return texts + [f"A reader set {name} to {value:g}." for name, value in assumed.items()]
 
