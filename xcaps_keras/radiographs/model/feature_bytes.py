@@ -35,7 +35,7 @@ def unpacked(content: bytes, shape: tuple[int, ...], bits: int) -> np.ndarray:
         return np.frombuffer(content, np.float16).reshape(shape)
     ends = np.frombuffer(content, np.float16, 2 * shape[-1])
     low, high = ends.astype(np.float32).reshape(2, -1)
-    steps = np.frombuffer(content, np.uint8, offset=ends.nbytes)
+    steps: np.ndarray = np.frombuffer(content, np.uint8, offset=ends.nbytes)
     if bits == 4:
         steps = np.concatenate([steps >> 4, steps & 15])[: math.prod(shape)]
     return (steps.reshape(shape) * ((high - low) / (2**bits - 1)) + low).astype(np.float16)
