@@ -80,5 +80,5 @@ def _fitted_to_table(
         lack = f"{table.source} has no {forced[key][1]}"
         if key in asked:
             raise InputError(f"{lack}, which {key}={asked[key]} needs. Leave that setting out.")
-        logger.info("%s, so %s is %s.", lack, key, value)
+        logger.info("%s, so the training uses %s=%s.", lack, key, value)
     return settings.model_copy(update=changes)
