@@ -220,3 +220,17 @@ def test_a_folders_files_are_read_or_counted(original, grey, tmp_path):
     assert "1 files are left out" in table.notes[0] and "e.gif" in table.notes[0]
     for path in table.images["path"]:
         assert np.abs(read_radiograph(path) - grey).mean() < 4
+
+
+@pytest.mark.parametrize(
+    "name, options", [("a.png", {}), ("a.tif", {"compression": "tiff_deflate"})]
+)
+def test_a_changed_bit_in_pixels_that_have_a_checksum_is_refused(name, options, tmp_path):
+    random, file = np.random.default_rng(0), tmp_path / name
+    Image.fromarray(random.binomial(255, 0.5, (64, 64)).astype(np.uint8)).save(file, **options)
+    whole = file.read_bytes()
+    read_radiograph(file)
+    for at in random.integers(200, len(whole) - 300, 60):
+        file.write_bytes(whole[:at] + bytes([whole[at] ^ 4]) + whole[at + 1 :])
+        with pytest.raises(InputError, match="damaged"):
+            read_radiograph(file)

@@ -1,5 +1,6 @@
 """Read a radiograph from DICOM or an ordinary image file, as grey levels with bone bright."""
 
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ _PICTURE_STARTS = (b"\x89PNG", b"\xff\xd8\xff", b"II*\0", b"MM\0*")
 _NOT_RADIOGRAPHS = ("CT", "MR", "PT", "US", "SEG")
 _HEADER_TAGS = ("Modality", "ViewPosition", "PatientSex", "PatientAge")
 _SUBFILE_TYPE, _PHOTOMETRIC, _WHITE_IS_ZERO = 254, 262, 0  # of TIFF
+_STRIPS, _TILES = (273, 279), (324, 325)  # the tags of their starts and their lengths
 _MOST_PREVIEWS = 16
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 _WHITE = 255.0
@@ -86,7 +88,15 @@ def _decoding(path: Path) -> Iterator[None]:
         raise _too_large(path, "more pixels") from error
     except PermissionError as error:
         raise InputError("may not be read. Change its permissions.", file=path) from error
-    except (OSError, RuntimeError, SyntaxError, ValueError, TypeError, EOFError) as error:
+    except (
+        OSError,
+        RuntimeError,
+        SyntaxError,
+        ValueError,
+        TypeError,
+        EOFError,
+        zlib.error,
+    ) as error:
         raise InputError(
             f"can't be decoded: it is damaged, cut short, or not a DICOM, PNG, JPEG, TIFF, "
             f"BMP or WebP image. {archive_advice([path]) or 'Copy or export it again.'}",
@@ -133,6 +143,7 @@ def _dicom_pixels(path: Path) -> np.ndarray:
 def _picture_pixels(path: Path) -> np.ndarray:
     with Image.open(path, formats=_PICTURE_FORMATS) as picture:
         _check_size(path, *picture.size, _frames(picture))
+        _check_deflated(picture, path)
         is_deep = picture.mode.startswith(("I", "F"))  # converting would clip these at 255
         is_negative = is_deep and getattr(picture, "tag_v2", {}).get(_PHOTOMETRIC) == _WHITE_IS_ZERO
         if not is_deep and ";16" in str(picture.tile[:1]) and picture.format in ("PNG", "TIFF"):
@@ -141,6 +152,19 @@ def _picture_pixels(path: Path) -> np.ndarray:
         picture.info.pop("transparency", None)
         pixels = np.array(picture if is_deep else picture.convert("L"), np.float32)
         return -pixels if is_negative else pixels  # Pillow turns only 8 bits round itself
+
+
+def _check_deflated(picture: Any, path: Path) -> None:
+    """libtiff stops at a strip's last pixel, and so never reaches its checksum."""
+    if picture.format != "TIFF" or "deflate" not in picture.info["compression"]:
+        return
+    content, tags = memoryview(path.read_bytes()), picture.tag_v2
+    starts, lengths = _TILES if _TILES[0] in tags else _STRIPS
+    for start, length in zip(tags.get(starts, ()), tags.get(lengths, ()), strict=True):
+        unpacker = zlib.decompressobj()
+        unpacker.decompress(content[start : start + length], 8 * limits.MAX_IMAGE_PIXELS)
+        if not unpacker.eof:
+            raise EOFError
 
 
 def _frames(picture: Any) -> int:
