@@ -1,17 +1,19 @@
 """The figures of docs/finder.md: `python -m benchmarks.finder DATA MORE`.
 
-Each is for patients that the finder has not trained on. `lidc-dicom` helped to set its thresholds.
+Each is for patients that the finder has not trained on. `lidc-dicom` and LIDC-IDRI-0295 set its
+thresholds.
 """
 
 import argparse
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from benchmarks import finder_outlines, finder_search
 from xcaps_keras.ct.measures import measure
@@ -24,6 +26,7 @@ from xcaps_keras.finder.settings import FinderSettings
 from xcaps_keras.finder.train import trials
 from xcaps_keras.finder.train.hosts import Host
 from xcaps_keras.finder.train.material import parts_of_patients, read_lesions
+from xcaps_keras.finder.train.pasting import Paste
 from xcaps_keras.finder.train.samples import Material
 
 Figures = dict[str, Any]
@@ -46,37 +49,47 @@ class Trial:
     @cached_property
     def material(self) -> Material:
         lesions = read_lesions(read_nodule_table(self.more / "lidc-crops"), self.parts, self.part)
-        return Material(list(lesions.values()), [Host.of(self.scan, self.reference)])
+        hosts = [Host.of(scan, self.reference_of(scan)) for scan in self.scans]
+        return Material(list(lesions.values()), hosts)
 
     @cached_property
-    def scan(self) -> Scan:
-        validation = self.more / "lidc-scans" / "LIDC-IDRI" / "LIDC-IDRI-0295"
-        return _in_memory(self.data / "lidc-dicom" if self.part == "test" else validation)
+    def scans(self) -> list[Scan]:
+        """With slices 2.5 and 1.25 mm apart."""
+        thin = self.more / "lidc-scans" / "LIDC-IDRI" / "LIDC-IDRI-0295"
+        return [_in_memory(self.data / "lidc-dicom"), _in_memory(thin)]
 
-    @cached_property
-    def reference(self) -> froc.Reference:
-        assert self.scan.series is not None
-        return froc.read_references(self.data / "luna-reference")[self.scan.series.uid]
+    def reference_of(self, scan: Scan) -> froc.Reference:
+        assert scan.series is not None
+        return froc.read_references(self.data / "luna-reference")[scan.series.uid]
 
     def real(self) -> Figures:
-        marks = [*self.reference.nodules, *self.reference.excluded]
-        organs = finder_search.ORGANS if self.part == "test" else {}
-        return finder_search.real_marks(self.finder, self.scan, self.reference) | {
+        scan, thin = self.scans
+        reference = self.reference_of(scan)
+        marks = [*reference.nodules, *reference.excluded]
+        return finder_search.real_marks(self.finder, scan, reference) | {
+            "LIDC-IDRI-0295": finder_search.real_marks(self.finder, thin, self.reference_of(thin)),
             "organs": {
-                name: self.finder.examine(self.scan, np.array(at)).p_nodule
-                for name, at in organs.items()
+                name: self.finder.examine(scan, np.array(at)).p_nodule
+                for name, at in finder_search.ORGANS.items()
             },
-            "vessels warned": finder_search.vessels_warned(self.finder, self.scan, marks),
+            "vessels warned": finder_search.vessels_warned(self.finder, scan, marks),
         }
 
+    def with_nodules(self, count: int | None = None) -> Iterator[tuple[Scan, Host, list[Paste]]]:
+        hosts, random = self.material.hosts, np.random.default_rng(0)
+        hands = trials.dealt_out(trials.real_nodules(self.material.lesions)[:count], hosts)
+        for scan, host, pastes in zip(self.scans, hosts, hands, strict=True):
+            yield from ((scan, host, group) for group in trials.scattered(pastes, host, random))
+
     def pasted(self) -> Figures:
-        [host], pastes = self.material.hosts, trials.real_nodules(self.material.lesions)
-        groups = trials.scattered(pastes, host, np.random.default_rng(0))
-        rows = finder_search.pasted_rows(self.finder, self.scan, host, groups)
+        rows = pd.concat(
+            finder_search.pasted_rows(self.finder, scan, host, [group])
+            for scan, host, group in self.with_nodules()
+        )
         return finder_search.by_size_and_texture(rows, self.finder)
 
     def rare(self) -> Figures:
-        [host], random = self.material.hosts, np.random.default_rng(0)
+        scan, host, random = self.scans[0], self.material.hosts[0], np.random.default_rng(0)
         kinds = {
             "masses on the chest wall": (
                 trials.masses,
@@ -93,7 +106,7 @@ class Trial:
         figures = {}
         for name, (make, count, places) in kinds.items():
             groups = trials.scattered(make(self.material, count, random), host, random, places)
-            rows = finder_search.pasted_rows(self.finder, self.scan, host, groups, outlined=True)
+            rows = finder_search.pasted_rows(self.finder, scan, host, groups, outlined=True)
             figures[name] = finder_search.shares_found(rows, self.finder)
         return figures
 
@@ -102,16 +115,16 @@ class Trial:
         return finder_outlines.on_patches(self.finder, table, self.parts, self.part)
 
     def repeats(self) -> Figures:
-        [host], random = self.material.hosts, np.random.default_rng(0)
+        first, random = self.scans[0], np.random.default_rng(0)
 
         def changes(scan: Scan, point: np.ndarray, tries: int) -> list[float]:
             return list(finder_outlines.volume_changes(self.finder, scan, point, tries, random))
 
-        real = [c for mark in self.reference.nodules for c in changes(self.scan, mark[:3], 12)]
+        marks = self.reference_of(first).nodules
+        real = [change for mark in marks for change in changes(first, mark[:3], 12)]
         pasted: list[float] = []
-        pastes = trials.real_nodules(self.material.lesions)[:_REPEATED]
-        for group in trials.scattered(pastes, host, random):
-            scan = trials.with_pastes(self.scan, host, group)
+        for plain, host, group in self.with_nodules(_REPEATED):
+            scan = trials.with_pastes(plain, host, group)
             pasted += [c for each in group for c in changes(scan, point_at(each.centre, scan), 1)]
         return {
             name: {

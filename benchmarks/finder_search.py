@@ -1,6 +1,6 @@
 """What a search finds in scans that the finder didn't train on, and which clicks it warns of."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -40,7 +40,7 @@ def real_marks(finder: Finder, scan: Scan, reference: froc.Reference) -> Figures
 
 
 def pasted_rows(
-    finder: Finder, scan: Scan, host: Host, groups: Iterator[list[Paste]], outlined: bool = False
+    finder: Finder, scan: Scan, host: Host, groups: Iterable[list[Paste]], outlined: bool = False
 ) -> pd.DataFrame:
     """A row for each paste: its score in a search, and whether a click on it is accepted."""
     rows = []
@@ -126,12 +126,12 @@ def vessels_warned(finder: Finder, scan: Scan, marks: Sequence[np.ndarray] = ())
 
 
 def body_of(paste: Paste, scan: Scan, host: Host) -> Body | None:
-    heights, sections = scan.heights - scan.heights[0], {}
-    for index in np.flatnonzero(np.abs(heights - paste.centre[0]) < paste.width_mm).tolist():
-        box, _, shares = trials.section_of(paste, scan, host, index)
-        if len(pixels := np.argwhere(shares >= 0.5)):
-            sections[index] = pixels + [side.start for side in box]
-    return Body.of_sections(sections) if sections else None
+    slices = np.flatnonzero(np.abs(host.heights - paste.centre[0]) < paste.width_mm).tolist()
+    boxes, _, shares = zip(
+        *(trials.section_of(paste, scan, host, at) for at in slices), strict=True
+    )
+    corner = Voxel(slices[0], *(int(side.start) for side in boxes[0]))
+    return Body.of_shares(corner, np.array(shares)) if np.max(shares) >= 0.5 else None
 
 
 def _long_axis(body: Body | None, scan: Scan) -> float:

@@ -111,6 +111,25 @@ def test_pasted_masses_are_accepted(finder, scan, material, medial):
             assert widths[0] > 0.6 * widths[1]
 
 
+def test_a_pasted_nodule_is_as_dense_as_it_was_on_each_slice(scan, material):
+    [host], random = material.hosts, np.random.default_rng(0)
+    lesion = min(material.lesions, key=lambda each: each.width_mm)
+    [[paste]] = trials.scattered(trials.real_nodules([lesion]), host, random)
+    pasted = trials.with_pastes(scan, host, [paste])
+    at, row, column = pasted.voxel_at(blocks.point_at(paste.centre, scan))
+    own, *pixel = lesion.middle.round().astype(int)
+    for step in (-1, 0, 1):
+        original = lesion.image[own + step][tuple(pixel)]
+        assert pasted.read_slice(at + step)[row, column] == pytest.approx(original, abs=150)
+
+
+def test_a_paste_goes_to_the_scan_with_the_likest_slices_and_equal_scans_share(material):
+    [host] = material.hosts
+    thin = replace(host, heights=host.heights / 2)
+    hands = trials.dealt_out(trials.real_nodules(material.lesions * 2), [thin, host, host])
+    assert list(map(len, hands)) == [0, len(material.lesions), len(material.lesions)]
+
+
 def test_pasted_faint_ground_glass_is_accepted(finder, scan, material):
     [host], random = material.hosts, np.random.default_rng(0)
     [group] = trials.scattered(trials.faint_patches(material, 4, random), host, random)

@@ -63,7 +63,7 @@ def test_a_stopped_training_goes_on_and_its_finder_can_be_named(
             train(inputs, out)
     with pytest.raises(InputError, match=r"has no finder\.json"):
         Finder.load(out)
-    first = out / "first-round/nodules/model.keras"
+    first = out / "rounds/1/nodules/model.keras"
     written = first.stat().st_mtime_ns
     with pytest.raises(InputError, match="begun with other samples"):
         train(inputs, out, samples=12)
@@ -115,7 +115,7 @@ def test_the_marking_loss_is_the_weighted_focal_loss():
 
 
 def test_the_nodules_network_turns_with_its_input():
-    model = tasks.build_marker(4)
+    model = tasks.RECIPES["nodules"].build()
     planes = np.random.default_rng(0).random((1, 24, 32, views.WINDOWS), np.float32)
     turned = model(np.rot90(planes, axes=(1, 2)).copy())
     np.testing.assert_allclose(turned, np.rot90(model(planes), axes=(1, 2)), atol=1e-4)
@@ -123,8 +123,8 @@ def test_the_nodules_network_turns_with_its_input():
 
 @pytest.mark.parametrize("scans", [2, 4, 10])
 def test_the_levels_allow_so_many_false_marks_and_warn_of_most_normal_clicks(scans):
-    false, normal = np.linspace(20, 0, 21), np.linspace(-1.5 * scans, 20 - 1.5 * scans, 100)
+    false, normal = np.linspace(20, 0, 21), np.linspace(-1, 19.5, 100) - 1.15 * scans
     fitted = levels.levels_for(views.NODULES, false, scans, normal, np.linspace(-1, 6, 20))
-    assert np.sum(false >= fitted.search) == 1.5 * scans
-    assert np.mean(normal < fitted.mark) == pytest.approx(0.92, abs=0.02)
+    assert np.sum(false >= fitted.search) == int(1.15 * scans + 0.5)
+    assert np.mean(normal < fitted.mark) == pytest.approx(0.96, abs=0.02)
     assert max(fitted.mark, fitted.one_slice) < fitted.search

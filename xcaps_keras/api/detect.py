@@ -15,6 +15,7 @@ from xcaps_keras.core.files import PathLike, write_json
 from xcaps_keras.core.outputs import replacing
 from xcaps_keras.core.tables import write_table
 from xcaps_keras.ct.candidates import COORDINATES
+from xcaps_keras.ct.checks import LabelImageError
 from xcaps_keras.ct.volume_header import StatedSpacing
 from xcaps_keras.finder import froc
 from xcaps_keras.finder.finder import Finder
@@ -80,9 +81,11 @@ def detect(
 
 
 def _search(finder: Path, listed: ListedScan) -> dict[str, Any]:
-    if listed.is_mask():
+    try:
+        scan = listed.read()
+    except LabelImageError:  # such as LUNA16's lung masks, which lie among its scans
         return {}
-    search = Finder.load(finder).search(listed.read())
+    search = Finder.load(finder).search(scan)
     if search.lungs == "none":
         raise InputError("shows no lungs, so it was not searched.", file=listed.path)
     candidates = [[*each.point.round(2).tolist(), each.score] for each in search.candidates]

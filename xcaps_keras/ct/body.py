@@ -30,15 +30,6 @@ class Body:
             {at: area for at, area in areas.items() if area},
         )
 
-    @classmethod
-    def of_sections(cls, sections: Mapping[int, np.ndarray]) -> Self:
-        """From each slice's pixels [n, 2], as rows and columns."""
-        voxels = np.vstack([np.insert(pixels, 0, at, axis=1) for at, pixels in sections.items()])
-        corner = voxels.min(axis=0)
-        inside = np.zeros(voxels.max(axis=0) - corner + 1, bool)
-        inside[tuple((voxels - corner).T)] = True
-        return cls(Voxel(*corner.tolist()), inside)
-
     @property
     def sections(self) -> dict[int, np.ndarray]:
         """The pixels [n, 2] of each slice that has any."""

@@ -38,7 +38,7 @@ if TYPE_CHECKING:
 
 RAS_TO_LPS = np.array([-1.0, -1.0, 1.0])
 IN_MEMORY = Path("the SimpleITK image")  # as a source, for messages
-_SLICES_KEPT, _PIXELS_KEPT = 64, 2**26
+_PIXELS_KEPT = 2**26  # each look for a mass reads 200 mm of slices, and the next reads them again
 _CAUSES_NAMED = 3
 _EVEN_WITHIN = 0.05  # of the usual gap
 _MISSING_FROM = 1.5  # times the gaps around it
@@ -273,7 +273,7 @@ def scan_of_series(series: Series, source: Path, pass_number: int = 1) -> Scan:
 
     blank, upright = to_lps(np.broadcast_to(0, (1, grid.rows, grid.columns)), affine)
     order = slice(None, None, 1 if grid.axes[2, 2] > 0 else -1)
-    upward, kept = slices[order], min(_SLICES_KEPT, _PIXELS_KEPT // (grid.rows * grid.columns))
+    upward, kept = slices[order], _PIXELS_KEPT // (grid.rows * grid.columns)
     read = lru_cache(kept)(lambda k: to_lps(upward[k].read()[None], affine)[0][0])
     check_hounsfield(read(len(slices) // 2), source)
     shifted = origins[order] + upright[:3, 3] - origins[0]

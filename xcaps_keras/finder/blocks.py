@@ -49,6 +49,12 @@ def point_at(places: np.ndarray, scan: Scan) -> np.ndarray:
     return scan.origins[0] + places @ np.linalg.inv(frame_of(scan)).T
 
 
+def places_on(scan: Scan, slices: ArrayLike, box: tuple[slice, ...]) -> np.ndarray:
+    """The places [..., row, column, 3] of a box of pixels, on one slice or on several."""
+    across = np.pad(np.moveaxis(np.mgrid[box], 0, -1) * scan.spacing, ((0, 0), (0, 0), (1, 0)))
+    return place_of(scan.origins[np.asarray(slices)], scan)[..., None, None, :] + across
+
+
 def bounds_of(scan: Scan) -> tuple[np.ndarray, np.ndarray]:
     corners = place_of(scan.origins, scan)
     across = np.array([0, *(np.subtract(scan.shape, 1) * scan.spacing)])

@@ -12,7 +12,7 @@ from xcaps_keras.ct.body import Body
 from xcaps_keras.ct.measures import width_mm
 from xcaps_keras.ct.scans import Scan, Voxel
 from xcaps_keras.finder import views
-from xcaps_keras.finder.blocks import Block, place_of
+from xcaps_keras.finder.blocks import Block, place_of, places_on
 from xcaps_keras.finder.marking import Region
 from xcaps_keras.finder.networks import Network
 
@@ -45,12 +45,10 @@ def outline(network: Network, scan: Scan, region: Region) -> Body | None:
     aim = _Aim(region.centre, region.width_mm)
     for chosen in [*[few] * _ROUGH_PASSES, slices]:
         shares, corner = _draw(network, scan, corners, chosen, aim)
-        pixels = np.moveaxis(np.indices(shares.shape[1:]), 0, -1) + corner
-        places = corners[chosen, None, None] + np.pad(
-            pixels * scan.spacing, ((0, 0), (0, 0), (1, 0))
-        )
+        box = tuple(map(slice, corner, corner + shares.shape[1:]))
+        places = places_on(scan, chosen, box)
         if region.scale is views.MASSES:
-            shares = np.maximum(shares, _solid_part(region, scan, chosen, corner, places))
+            shares = np.maximum(shares, _solid_part(region, scan, chosen, box, places))
         shares = _main_part(shares, reach.at(places))
         if not shares.any():
             continue
@@ -107,13 +105,12 @@ def _draw(
 
 
 def _solid_part(
-    region: Region, scan: Scan, slices: np.ndarray, corner: np.ndarray, places: np.ndarray
+    region: Region, scan: Scan, slices: np.ndarray, box: tuple[slice, ...], places: np.ndarray
 ) -> np.ndarray:
     """Where a mass meets an organ, one slice shows no edge, and only its region knows of one."""
     inside = region.inside
     smooth = ndimage.gaussian_filter(np.pad(inside.values, 2).astype(np.float32), 0.7)
     is_inside = Block(smooth, inside.places(-2), inside.step).at(places) > 0.55
-    box = tuple(map(slice, corner, corner + places.shape[1:3]))
     images = np.array([scan.read_slice(index)[box] for index in slices.tolist()])
     return is_inside & (ndimage.uniform_filter(images, (1, 3, 3)) > _SOLID_FROM_HU)
 

@@ -15,9 +15,9 @@ _LEARNING_RATES = {"nodules": 0.002, "masses": 0.0015, "outliner": 0.003}
 class FinderSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    nodules_epochs: int = Field(40, ge=1)
+    nodules_epochs: int = Field(48, ge=1)
     masses_epochs: int = Field(16, ge=1)
-    outliner_epochs: int = Field(13, ge=1)
+    outliner_epochs: int = Field(22, ge=1)
     samples: int = Field(10_000, ge=1)  # in an epoch
     batch_size: int = Field(16, ge=1, le=4096)
     trials: int = Field(120, ge=1)  # most lesions that are pasted to set a network's levels

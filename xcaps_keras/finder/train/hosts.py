@@ -27,6 +27,7 @@ class Host:
     fine: Block
     coarse: Block
     outside: Block  # mm from the nearest lung
+    heights: np.ndarray  # of the scan's own slices
     in_lungs: np.ndarray  # places [n, 3]
     by_walls: np.ndarray  # those within a few millimetres of the pleura or the hilum
     on_vessels: np.ndarray  # those that are dense
@@ -69,12 +70,17 @@ class Host:
             fine,
             coarse,
             distances,
+            place_of(scan.origins, scan)[:, 0],
             in_lungs,
             places(lungs & ~ndimage.binary_erosion(lungs, iterations=2)),
             places(ndimage.binary_erosion(lungs) & (coarse.values > -550)),
             np.column_stack([place_of(reference.nodules[:, :3], scan), reference.nodules[:, 3]]),
             placed(reference.excluded),
         )
+
+    @cached_property
+    def gap_mm(self) -> float:
+        return float(np.median(np.diff(self.heights)))
 
     @cached_property
     def midline(self) -> float:

@@ -15,6 +15,7 @@ from xcaps_keras.ct.volumes import clip_hounsfield, read_volume
 TISSUE_HU = 40.0
 _USUAL_LUNG_HU = -850.0
 _RIM_MM = 1.5  # of its surroundings, with the roots of spicules and vessels, goes with a nodule
+_FADING_MM = 1.2  # past its last slice, what shows of a nodule falls to 1/e over this distance
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,18 +85,29 @@ class Lesion:
     @cached_property
     def matte(self) -> Matte:
         [box] = ndimage.find_objects(self.consensus.astype(np.uint8))
-        margins = (0, *np.ceil(4 * _RIM_MM / self.steps[1:]).astype(int))
+        margins = (1, *np.ceil(4 * _RIM_MM / self.steps[1:]).astype(int))
         box = tuple(
             slice(max(s.start - m, 0), s.stop + m) for s, m in zip(box, margins, strict=True)
         )
         image, outline = self.image[box].astype(np.float32), self.consensus[box]
-        distances = ndimage.distance_transform_edt(~outline, (3 * _RIM_MM, *self.spacing))
+        # The next slice holds a part of the nodule, however thick the slices are.
+        steps = (min(self.steps[0], _RIM_MM), *self.spacing)
+        distances = ndimage.distance_transform_edt(~outline, steps)
         lung = image[(distances > _RIM_MM) & (image < -500)]
         lung_hu = np.median(lung) if len(lung) > 10 else _USUAL_LUNG_HU
         kept = np.clip(1.5 - distances / (1.5 * _RIM_MM), 0, 1) * (distances < 3 * _RIM_MM)
         filling = (image - lung_hu) / (TISSUE_HU - lung_hu)
         # A rib beside the nodule is not its calcium.
         filling = np.where(outline, filling, np.minimum(filling, 1) * kept).astype(np.float32)
-        middle = self.middle - [each.start for each in box] + 1
         density = float(np.quantile(filling[outline], 0.7))
-        return Matte(np.pad(filling, 1), np.pad(outline, 1).astype(np.float32), middle, density)
+        # An image may end with the last slice that a reader outlined, where the nodule doesn't.
+        beyond = np.arange(self.steps[0], 2 * _FADING_MM + self.steps[0], self.steps[0])
+        fading = np.exp(-beyond / _FADING_MM, dtype=np.float32)[:, None, None]
+        filling = np.concatenate([filling[0] * fading[::-1], filling, filling[-1] * fading])
+        rims = (1 + len(fading), 1, 1)
+        return Matte(
+            np.pad(filling, 1),
+            np.pad(outline, np.transpose([rims, rims])).astype(np.float32),
+            self.middle - [each.start for each in box] + rims,
+            density,
+        )

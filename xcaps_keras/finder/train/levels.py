@@ -11,18 +11,19 @@ from scipy.spatial.distance import cdist
 from xcaps_keras.core.progress import progress
 from xcaps_keras.ct.scans import Scan
 from xcaps_keras.finder.blocks import frame_of
-from xcaps_keras.finder.finder import Finder, Sighting
 from xcaps_keras.finder.marking import NOTHING
 from xcaps_keras.finder.networks import Card, Levels, Performance
+from xcaps_keras.finder.sightings import Markers, Sighting
 from xcaps_keras.finder.train import trials
 from xcaps_keras.finder.train.hosts import Host
 from xcaps_keras.finder.train.material import WholeScan
 from xcaps_keras.finder.train.samples import Material
 from xcaps_keras.finder.views import MASSES, NODULES, Scale
 
-_FALSE_MARKS_A_SCAN = {NODULES: 1.5, MASSES: 0.1}
+# Masses are rare, but get a part of the 1.5, since a mass that is missed is the worst fault.
+_FALSE_MARKS_A_SCAN = {NODULES: 1.15, MASSES: 0.35}
 _LOWEST_SEARCH = -1.5
-_NORMAL_CLICKS, _NORMAL_WARNED = 100, {NODULES: 0.92, MASSES: 0.97}
+_NORMAL_CLICKS, _NORMAL_WARNED = 200, {NODULES: 0.96, MASSES: 0.97}
 _KEPT_ON_ONE_SLICE = 0.95
 _MARK_BELOW_SEARCH = {NODULES: (3.5, 0.75), MASSES: (1.0, 0.5)}
 _MOST_SCANS = 40
@@ -30,13 +31,13 @@ _MOST_SCANS = 40
 
 def fit_card(folder: Path, material: Material, scans: Sequence[WholeScan], count: int) -> Card:
     """`count` of the validation nodules are pasted into the validation scans, and some masses."""
-    unset = Levels(search=0, mark=0, one_slice=0)
-    finder = Finder(folder, Card(levels={scale.name: unset for scale in _FALSE_MARKS_A_SCAN}))
+    markers = Markers(folder)
     random = np.random.default_rng(0)
     pairs = list(zip(scans, material.hosts, strict=True))[:_MOST_SCANS]
+    hosts = material.hosts[:_MOST_SCANS]
     pastes = {
-        NODULES: trials.real_nodules(material.lesions)[:count],
-        MASSES: trials.masses(material, count // 8 + 1, random),
+        NODULES: trials.dealt_out(trials.real_nodules(material.lesions)[:count], hosts),
+        MASSES: trials.dealt_out(trials.masses(material, count // 8 + 1, random), hosts),
     }
     false: list[Sighting] = []
     seen: dict[Scale, list[tuple[float, float]]] = {scale: [] for scale in pastes}
@@ -44,18 +45,18 @@ def fit_card(folder: Path, material: Material, scans: Sequence[WholeScan], count
     for at, (whole, host) in enumerate(progress(pairs, "Setting thresholds", unit="scan")):
         scan = whole.read()
         scan = replace(scan, read_slice=lru_cache(maxsize=None)(scan.read_slice))
-        false += _false_marks(finder, scan, host)
-        for scale, all_of_them in pastes.items():
+        false += _false_marks(markers, scan, host)
+        for scale, hands in pastes.items():
             places = _normal_places(
-                host, scale, min(count, _NORMAL_CLICKS) // len(pairs) + 1, random
+                host, scale, min(2 * count, _NORMAL_CLICKS) // len(pairs) + 1, random
             )
-            normal[scale] += [finder.near(scale, scan, place).logit for place in places]
-            for group in trials.scattered(all_of_them[at :: len(pairs)], host, random):
+            normal[scale] += [markers.near(scale, scan, place).logit for place in places]
+            for group in trials.scattered(hands[at], host, random):
                 pasted = trials.with_pastes(scan, host, group)
-                seen[scale] += [_logits(finder, scale, pasted, each.centre) for each in group]
+                seen[scale] += [_logits(markers, scale, pasted, each.centre) for each in group]
 
     false_logits = {
-        scale: np.array([each.worth for each in false if each.scale is scale]) for scale in seen
+        scale: np.array([each.logit for each in false if each.scale is scale]) for scale in seen
     }
     levels = {
         scale: levels_for(
@@ -81,14 +82,14 @@ def _scans(count: int) -> str:
     return "one scan" if count == 1 else f"{count} scans"
 
 
-def _false_marks(finder: Finder, scan: Scan, host: Host) -> Iterator[Sighting]:
+def _false_marks(markers: Markers, scan: Scan, host: Host) -> Iterator[Sighting]:
     marks = np.vstack([host.nodules, host.unsure])
-    for sighting in finder.sightings(scan)[0]:
+    for sighting in markers.in_scan(scan)[0]:
         if (cdist([sighting.region.centre], marks[:, :3]) > marks[:, 3]).all():
             yield sighting
 
 
-def _logits(finder: Finder, scale: Scale, scan: Scan, place: np.ndarray) -> tuple[float, float]:
+def _logits(markers: Markers, scale: Scale, scan: Scan, place: np.ndarray) -> tuple[float, float]:
     """In the whole scan, and on its nearest slice alone."""
     heights = scan.heights - scan.heights[0]
     index = int(np.abs(heights - place[0]).argmin())
@@ -96,8 +97,8 @@ def _logits(finder: Finder, scale: Scale, scan: Scan, place: np.ndarray) -> tupl
         scan, read_slice=lambda _: scan.read_slice(index), origins=scan.origins[[index]]
     )
     on_slice = place - (scan.origins[index] - scan.origins[0]) @ frame_of(scan).T
-    in_scan = finder.near(scale, scan, place)
-    return in_scan.worth, finder.near(scale, alone, on_slice * (0, 1, 1)).logit
+    in_scan = markers.near(scale, scan, place)
+    return in_scan.logit, markers.near(scale, alone, on_slice * (0, 1, 1)).logit
 
 
 def _normal_places(host: Host, scale: Scale, count: int, random: np.random.Generator) -> np.ndarray:

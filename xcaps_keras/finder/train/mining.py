@@ -16,15 +16,16 @@ from xcaps_keras.finder.train.lesions import Lesion
 from xcaps_keras.finder.train.samples import Material, Spot
 from xcaps_keras.finder.views import MASSES, NODULES, POOLED, Scale
 
-_MISTAKES_A_SCAN = {NODULES: 250, MASSES: 40}
-_MISTAKES_A_NODULE, _SLICES_A_NODULE = 2, 3
+_MISTAKES_A_SCAN = {NODULES: 150, MASSES: 30}
+_MISTAKES_A_NODULE, _SLICES_A_NODULE = 1, 4
 _CLEAR_MM = 4.0  # from anything that a reader outlined
 _NEAR_LUNG_MM = {NODULES: 6, MASSES: 60}
 
 
 def with_mistakes(material: Material, network: Network, scale: Scale) -> Material:
+    """The mistakes of earlier rounds stay, or the network would make them again."""
     hosts = [
-        replace(host, mistakes=_in_scan(host, network, scale))
+        replace(host, mistakes=np.vstack([host.mistakes, _in_scan(host, network, scale)]))
         for host in progress(material.hosts, "Finding false marks", unit="scan")
     ]
     if scale is MASSES:
@@ -32,7 +33,8 @@ def with_mistakes(material: Material, network: Network, scale: Scale) -> Materia
     lesions = progress(material.lesions, "Finding false marks", unit="nodule")
     found = [each for lesion in lesions for each in _around(lesion, network)]
     worst = sorted(found, key=lambda each: -each[0])[: _MISTAKES_A_NODULE * len(material.lesions)]
-    return replace(material, hosts=hosts, mistakes=[spot for _, spot in worst])
+    mistakes = [*material.mistakes, *(spot for _, spot in worst)]
+    return replace(material, hosts=hosts, mistakes=mistakes)
 
 
 def _in_scan(host: Host, network: Network, scale: Scale) -> np.ndarray:

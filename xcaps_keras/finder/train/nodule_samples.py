@@ -15,8 +15,9 @@ from xcaps_keras.finder.train.samples import (
     nodule_paste,
     one_of,
     random_warp,
+    speck_paste,
 )
-from xcaps_keras.finder.train.scanners import reformatted, rescanned
+from xcaps_keras.finder.train.scanners import reformatted, resampled, rescanned
 from xcaps_keras.finder.views import NODULES
 
 _PLAIN_HU_MM2 = 4500  # a half-dense section of 4 mm, or one of 8 mm that is 100 HU denser
@@ -24,7 +25,7 @@ _NODULE_GRID = views.grid(NODULES.side)
 
 
 def draw_nodule(material: Material, random: Random) -> Sample:
-    draw = _real_slice if random.random() < 0.55 else _plane_of_a_scan
+    draw = _real_slice if random.random() < 0.6 else _plane_of_a_scan
     image, outline, unsure, weight = draw(material, random)
     return views.windowed(image), marking_target(
         outline, unsure, rim=True, weight=weight, easing=0.25
@@ -37,9 +38,9 @@ def _real_slice(
     lesion = material.lesion(random)
     index = random.choice(len(lesion.areas), p=lesion.areas**2 / np.sum(lesion.areas**2))
     centre = lesion.middle[1:]
-    if material.mistakes and random.random() < 0.3:
+    if material.mistakes and random.random() < 0.35:
         lesion, index, centre = material.mistakes[int(random.integers(len(material.mistakes)))]
-    offsets = (_NODULE_GRID + random.uniform(-20, 20, 2)) @ random_warp(random, 0.15)
+    offsets = (_NODULE_GRID + random.uniform(-20, 20, 2)) @ random_warp(random, 0.12)
     depth = int(random.choice((1, 1, 1, 2.5, 5)) / lesion.steps[0]) // 2
     depth = min(depth, index, len(lesion.image) - 1 - index)
     thick = lesion.image[index - depth : index + depth + 1].mean(axis=0, dtype=np.float32)
@@ -47,7 +48,7 @@ def _real_slice(
     marks |= (lesion.votes[index] > 0) | lesion.others[index]
     last = np.subtract(thick.shape, 1)
     mirrored = np.abs(last - np.abs(last - np.abs(offsets / lesion.spacing + centre)))
-    image = interpolated(thick, mirrored)
+    image = resampled(interpolated(thick, mirrored), random)
     marks = marks[tuple(np.moveaxis(np.minimum(mirrored + 0.5, last).astype(int), -1, 0))]
     image = rescanned(image, 1, random)
     if random.random() < 0.45:
@@ -78,7 +79,8 @@ def _plane_of_a_scan(
         image = (image + host.fine.at(places + normal * random.uniform(1, 2.5))) / 2
     (outline, unsure), weight = host.marked(places), 1.0
     if is_pasted:
-        paste = nodule_paste(material, centre, random)
+        is_speck = random.random() < 0.12
+        paste = (speck_paste if is_speck else nodule_paste)(material, centre, random)
         rise = normal * np.clip(random.normal(0, 0.13), -0.4, 0.4) * paste.width_mm
         after, pasted, in_wall = paste.onto(image, host.outside.at(places), places + rise)
         # One that hardly shows, as in a vessel or nearly all in the wall, is not asked for.
@@ -86,7 +88,9 @@ def _plane_of_a_scan(
         weight = np.clip(
             min(shown, 2.5 * pasted.sum() / (pasted.sum() + in_wall.sum() + 1)) * 1.5 - 0.5, 0, 1
         )
-        image, outline, unsure = after, np.maximum(outline, pasted), unsure | in_wall
+        image = image + resampled(after - image, random)
+        if not is_speck:
+            outline, unsure = np.maximum(outline, pasted), unsure | in_wall
     image = rescanned(image, 1, random)
     if lean and random.random() < 0.4:
         image = reformatted(image, 1, random)

@@ -46,7 +46,8 @@ class Paste:
         if kind == "real":
             return plain
         if kind == "faint":
-            return replace(plain, contrast_hu=70 * 6 ** random.random(), evenness=random.random())
+            contrast_hu = 70 * 6 ** (random.random() ** 1.5)
+            return replace(plain, contrast_hu=contrast_hu, evenness=random.random())
         is_even = random.random() < 0.85  # the others keep their cavities and bronchi
         return replace(
             plain,

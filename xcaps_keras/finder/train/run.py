@@ -28,7 +28,8 @@ from xcaps_keras.finder.views import MASSES, NODULES
 
 RECIPE_FILE = "recipe.json"
 _SCRATCH = ".scans"
-_FIRST_ROUND, _FIRST_SHARE = "first-round", 0.22
+_ROUNDS = "rounds"
+_EARLIER_ROUNDS = {NODULES.name: (0.15, 0.25), MASSES.name: (0.22,)}  # shares of the epochs
 _SCALES = {scale.name: scale for scale in (NODULES, MASSES)}
 _PARTS: tuple[Part, Part] = ("train", "validation")
 
@@ -43,7 +44,7 @@ def train(
     settings: FinderSettings,
 ) -> None:
     """What is finished in `out` is kept, and what was begun goes on."""
-    ours = {*networks.SHAPES, networks.CARD_FILE, _FIRST_ROUND}
+    ours = {*networks.SHAPES, networks.CARD_FILE, _ROUNDS}
     if out.is_file() or any(each.name not in ours for each in out.glob("[!.]*")):
         raise InputError("exists and holds no finder. Give a new or empty folder.", file=out)
     parts = material.parts_of_patients(table, settings.fold)
@@ -81,27 +82,29 @@ def train(
 def _train_network(
     name: str, materials: dict[Part, Material], out: Path, settings: FinderSettings
 ) -> None:
-    """A network that marks lesions has a first round, and then goes on with its own mistakes."""
+    """A network that marks lesions trains in rounds, each with the mistakes of those before it."""
 
-    def run(folder: Path, share: float, start: Path | None = None) -> None:
+    def run(folder: Path, share: float, start: Path | None) -> None:
         task = partial(FinderTask, name, materials, settings.samples, start)
         train_fold(
             task, settings.for_loop(name, share), folder, resume=True, export=lambda *_: None
         )
 
-    if (scale := _SCALES.get(name)) is None:
-        return run(out / name, 1)
-    first = out / _FIRST_ROUND
-    run(first / name, _FIRST_SHARE)
-    networks.write_lite_copy(first, name)
-    network = networks.load_network(first, name)
-    materials = materials | {"train": with_mistakes(materials["train"], network, scale)}
-    return run(out / name, 1 - _FIRST_SHARE, first / name / MODEL_FILE)
+    start, shares = None, _EARLIER_ROUNDS.get(name, ())
+    for number, share in enumerate(shares, 1):
+        folder = out / _ROUNDS / str(number)
+        run(folder / name, share, start)
+        networks.write_lite_copy(folder, name)
+        mined = with_mistakes(
+            materials["train"], networks.load_network(folder, name), _SCALES[name]
+        )
+        materials, start = materials | {"train": mined}, folder / name / MODEL_FILE
+    run(out / name, 1 - sum(shares), start)
 
 
 def _hold_to(folder: Path, recipe: dict[str, Any]) -> None:
     file = folder / RECIPE_FILE
-    rounds = folder, folder.parent / _FIRST_ROUND / folder.name
+    rounds = folder, folder.parent / _ROUNDS / "1" / folder.name
     if any((each / name).exists() for each in rounds for name in (CHECKPOINT_FILE, SUMMARY_FILE)):
         stored = json.loads(file.read_bytes())
         if changed := [key for key in recipe if stored.get(key) != recipe[key]]:

@@ -61,6 +61,11 @@ def nodule_paste(material: Material, centre: np.ndarray, random: Random) -> Past
     return Paste.drawn(lesion, centre, _between(least, most, random), kind, random)
 
 
+def speck_paste(material: Material, centre: np.ndarray, random: Random) -> Paste:
+    """Too small to be a nodule. Most lungs have some, and no reader outlines them."""
+    return Paste.drawn(material.lesion(random), centre, random.uniform(1.5, 2.7), "real", random)
+
+
 def hilar_paste(material: Material, host: Host, random: Random) -> Paste:
     """A central cancer: as dense as the vessels that it grows round, with collapsed lung behind."""
     centre = one_of((host.by_hila, host.by_walls), (0.999, 0.001), random)
@@ -90,8 +95,8 @@ def mass_paste(material: Material, host: Host, random: Random) -> Paste:
     """Many lie on the mediastinum, where a mass is most like an organ."""
     places = host.in_lungs, host.by_walls, host.on_vessels, host.by_mediastinum
     centre = one_of(places, (0.33, 0.2, 0.12, 0.35), random)
-    if random.random() < 0.22:
-        lesion, width_mm = material.lesion(random, "faint"), _between(18, 55, random)
+    if random.random() < 0.33:
+        lesion, width_mm = material.lesion(random, "faint"), _between(18, 48, random)
         return Paste.drawn(lesion, centre, width_mm, "faint", random)
     width_mm = _between(30, 180, random)
     if random.random() < 0.35:  # so that some rise from the wall, broad and flat

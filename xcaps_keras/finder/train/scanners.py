@@ -23,6 +23,11 @@ def rescanned(images: np.ndarray, pixel_mm: float, random: np.random.Generator) 
     return images + noise + np.float32(breath) * airiness + np.float32(random.normal(0, 10))
 
 
+def resampled(image: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """With the blur that a search adds, as it brings a scan to cubic voxels and cuts planes."""
+    return ndimage.gaussian_filter(image, random.uniform(0.35, 0.6), radius=1)
+
+
 def reformatted(image: np.ndarray, pixel_mm: float, random: np.random.Generator) -> np.ndarray:
     """As if its rows had been interpolated between thick slices."""
     thickness = float(random.choice(_THICKNESSES_MM)) / pixel_mm

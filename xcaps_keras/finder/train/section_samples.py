@@ -1,6 +1,7 @@
 """Training samples for the outliner."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -17,11 +18,12 @@ from xcaps_keras.finder.train.samples import (
 from xcaps_keras.finder.train.scanners import rescanned
 from xcaps_keras.finder.views import View
 
+_FAR_FROM_LUNG_MM = 25
 _UP = np.array([1.0, 0, 0])
 
 
 def draw_section(material: Material, random: Random) -> Sample:
-    draw = _real_section if random.random() < 0.7 else _pasted_section
+    draw = _real_section if random.random() < 0.78 else _pasted_section
     images, shares, rise, field_mm = draw(material, random)
     if random.random() < 0.5:
         images = rescanned(images, field_mm / views.OUTLINER_SIDE, random)
@@ -61,15 +63,20 @@ def _pasted_section(
     index = random.integers(-reach, reach + 1)
     steps = max(round(views.inner_distance_mm(field_mm) / gap_mm), 1)
     levels = (index, index - np.clip(index, -steps, steps), 0)
+    is_clear = paste.kind == "faint" and random.random() < 0.2  # so that plain lung is not outlined
+    anywhere = host.fine.places(random.random(3) * host.fine.values.shape)
+    if random.random() < 0.12 and host.outside.at(anywhere[None])[0] > _FAR_FROM_LUNG_MM:
+        paste, is_clear = replace(paste, centre=anywhere), True  # nor open air, fat or muscle
     axes = np.pad(random_warp(random, 0.04) * field_mm, ((0, 0), (1, 0)))
     middle = paste.centre + _miss(paste.width_mm, random) + views.FINE_GRID @ axes
-    is_clear = paste.kind == "faint" and random.random() < 0.2  # so that plain lung is not outlined
     cuts = {}
     for level in set(levels):
         places = middle + _UP * level * gap_mm
         image = host.fine.at(places)
-        pasted = paste.onto(image, host.outside.at(places), places)[:2]
-        cuts[level] = [views.halved(each) for each in ((image, 0 * image) if is_clear else pasted)]
+        shown = (
+            (image, 0 * image) if is_clear else paste.onto(image, host.outside.at(places), places)
+        )
+        cuts[level] = [views.halved(each) for each in shown[:2]]
     return np.array([cuts[level][0] for level in levels]), cuts[index][1], index * gap_mm, field_mm
 
 

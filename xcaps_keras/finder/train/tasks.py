@@ -25,7 +25,7 @@ from xcaps_keras.ops.squash import Tensor
 _VALIDATION_SHARE = 0.08  # of an epoch's samples
 
 
-def build_marker(turns: int) -> keras.Model:
+def build_marker(turns: int, widths: tuple[int, ...]) -> keras.Model:
     """A U-Net that takes a plane of any size, and gives a logit for every second pixel."""
 
     def conv(channels: int, size: int = 3, **options: Any) -> TurningConv:
@@ -36,10 +36,11 @@ def build_marker(turns: int) -> keras.Model:
         return layers.Add()([skip, layers.UpSampling2D(interpolation="bilinear")(narrow)])
 
     plane = keras.Input((None, None, views.WINDOWS))
-    half = conv(32)(conv(32, 4, strides=views.OUTPUT_STEP, lift=True)(plane))
-    quarter = conv(48)(conv(64)(layers.MaxPooling2D()(half)))
-    eighth = conv(96)(conv(96)(layers.MaxPooling2D()(quarter)))
-    features = conv(16)(up(conv(32)(up(eighth, quarter)), half))
+    first, middle, deepest, rising = widths
+    half = conv(32)(conv(first, 4, strides=views.OUTPUT_STEP, lift=True)(plane))
+    quarter = conv(middle)(conv(64)(layers.MaxPooling2D()(half)))
+    eighth = conv(deepest)(conv(deepest)(layers.MaxPooling2D()(quarter)))
+    features = conv(16)(up(conv(rising)(up(eighth, quarter)), half))
     return keras.Model(plane, MaskLogits()(conv(turns, 1, relu=False)(features)), name="marker")
 
 
@@ -65,9 +66,11 @@ class Recipe:
 
 
 RECIPES = {
-    views.NODULES.name: Recipe(partial(build_marker, 4), draw_nodule, marking_loss),
+    views.NODULES.name: Recipe(
+        partial(build_marker, 4, (48, 64, 128, 48)), draw_nodule, marking_loss
+    ),
     # Up and down matter to this one, so its filters are not turned.
-    views.MASSES.name: Recipe(partial(build_marker, 1), draw_mass, marking_loss),
+    views.MASSES.name: Recipe(partial(build_marker, 1, (32, 48, 96, 32)), draw_mass, marking_loss),
     views.OUTLINER: Recipe(build_outliner, draw_section, segmentation_loss),
 }
 
