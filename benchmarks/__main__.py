@@ -13,7 +13,7 @@ from typing import Any
 from benchmarks import answers
 from benchmarks.timing import isolated, print_header, print_row
 
-PARTS = ("answers", "large", "candidates", "nodules", "radiographs", "routing", "growth")
+PARTS = ("answers", "large", "candidates", "steps", "nodules", "radiographs", "routing", "growth")
 LIBRARIES = ("tensorflow", "keras", "ai-edge-litert")
 NODULE_IN_LIDC_0003 = "-47.5,-30.4,-169"
 PAPER_XCAPS_GFLOP = 4.6  # a training sample, by direct convolution
@@ -32,12 +32,17 @@ def main() -> None:
     parser.add_argument("--baselines", action="store_true", help="also time capsnet and cnn")
     parser.add_argument("--seconds", type=float, default=4.0, help="how long to time each figure")
     parser.add_argument(
-        "--release", type=Path, help="a checkout of an earlier release, for `answers`"
+        "--release", type=Path, help="a checkout of an earlier release, for `answers` and `steps`"
     )
     parser.add_argument("--scan", type=Path, help="a DICOM folder, for the first three parts")
     parser.add_argument("--at", default=NODULE_IN_LIDC_0003, help="a nodule in it, in LPS mm")
     options = parser.parse_args()
-    needs = {"answers": ["release", "scan"], "large": ["scan"], "candidates": ["scan"]}
+    needs = {
+        "answers": ["release", "scan"],
+        "large": ["scan"],
+        "candidates": ["scan"],
+        "steps": ["release"],
+    }
     for part in options.parts or ():
         if lacking := [name for name in needs.get(part, []) if not getattr(options, name)]:
             parser.error(f"{part} needs --{' and --'.join(lacking)}")
@@ -55,6 +60,8 @@ def main() -> None:
                 answers.large_scan(case)
             if "candidates" in options.parts:
                 answers.growth(case)
+        if "steps" in options.parts:
+            answers.training_steps(options.release.resolve(), Path(scratch), options.seconds)
         results: Results = {}
         if {"nodules", "radiographs"} & set(options.parts):
             results = models_part(options, Path(scratch))

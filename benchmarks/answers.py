@@ -1,4 +1,4 @@
-"""How fast the shipped X-Caps answers on a real scan, here and in a checkout of the release."""
+"""How fast X-Caps answers on a real scan, and trains, here and in a checkout of the release."""
 
 import json
 import os
@@ -49,6 +49,22 @@ def compare(case: Case, release: Path) -> None:
         ratios = (f"{new[key] / old[key]:.2f}" for key in ("wall", "cpu"))
         peak = _figure(new["peak_mib"]) if "peak_mib" in new else ""
         print_row(title, _figure(old["wall"]), _figure(new["wall"]), *ratios, peak)
+
+
+def training_steps(release: Path, scratch: Path, seconds: float) -> None:
+    """`tuned` X-Caps with its augmentation, by each checkout's own benchmark, twice in turns."""
+    data, file = isolated("synthetic", "write_nodules", scratch / "steps", 128), scratch / "rate"
+    script = (
+        "import sys; from pathlib import Path; from benchmarks.models import measure_model; "
+        f"row = measure_model('xcaps', 'tuned', Path(sys.argv[1]), {{}}, {seconds}); "
+        "Path(sys.argv[2]).write_text(str(row['training']))"
+    )
+    rates = {release: 0.0, ROOT: 0.0}
+    for checkout in [*rates] * 2:
+        _run(checkout, "-c", script, data, file)
+        rates[checkout] += float(file.read_text()) / 2
+    print_header("Training, samples/s", "Release", "Now", "Now ÷ release")
+    print_row("xcaps tuned", *map(_figure, rates.values()), f"{rates[ROOT] / rates[release]:.2f}")
 
 
 def large_scan(case: Case) -> None:

@@ -22,7 +22,7 @@ LEVELS = [
     {"ops"},
     {"layers"},
     {"core"},
-    {"ct"},
+    {"ct", "pretrained"},
     {"nodules", "finder", "radiographs"},
     {"data_prep", "review"},
     {"recognition"},

@@ -30,3 +30,13 @@ def test_the_order_is_never_reversed(cases):
 @pytest.mark.parametrize("truth", [[], [1, 1], [0]])
 def test_one_class_changes_nothing(truth):
     assert fit_platt(np.array(truth), np.full(len(truth), 0.3)) == (1, 0)
+
+
+def test_little_caution_finds_a_steep_slope_from_a_folds_few_nodules():
+    random, slopes = np.random.default_rng(0), []
+    for _ in range(30):
+        odds = random.normal(0, 1.2, 80)
+        truth = random.random(80) < expit(3 * odds)
+        slopes.append([fit_platt(truth, expit(odds), caution=each)[0] for each in (0.15, 1)])
+    bold, cautious = np.median(slopes, axis=0)
+    assert bold == pytest.approx(3, rel=0.15) and cautious < 2.3

@@ -33,6 +33,15 @@ def test_a_length_is_drawn_to_its_target_and_a_blank_one_is_left(name):
     assert losses[2] == 0
 
 
+def test_the_unbiased_loss_is_least_at_the_mean_of_a_rated_concept_and_the_median_of_another():
+    skewed, tried = np.float32([0.2, 0.2, 0.2, 0.2, 0.7]), np.linspace(0.1, 0.9, 81, dtype="f")
+    targets, lengths = np.broadcast_arrays(
+        skewed[:, None], np.ones((81, 1, 2), "f") * tried[:, None, None]
+    )
+    totals = np.sum(length_loss("unbiased", targets, lengths, 0.1, rated=1), axis=1)
+    assert tried[totals.argmin(axis=0)] == pytest.approx([0.3, 0.2], abs=0.011)
+
+
 def test_segmentation_loss_worked_by_hand():
     mask = np.float32([1, 0, 0, 0]).reshape(1, 2, 2, 1)
     assert float(segmentation_loss(mask, 0 * mask)[0]) == pytest.approx(np.log(2) + 1 - 2 / 3)

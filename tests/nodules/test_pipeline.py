@@ -13,6 +13,7 @@ from xcaps_keras.core.splits import make_splits
 from xcaps_keras.ct.table import read_nodule_table
 from xcaps_keras.nodules.data.pipeline import cut_patches, load_samples
 from xcaps_keras.nodules.data.samples import NoduleSamples, stack_slices
+from xcaps_keras.nodules.data.scanners import as_any_scanner, as_other_scanner
 
 TUNED = resolve_settings("nodules", "xcaps", "tuned", {})
 PAPER = resolve_settings("nodules", "xcaps", "paper", {})
@@ -52,13 +53,40 @@ def test_the_paper_stretches_the_outlines_grown_box():
 
 @pytest.mark.parametrize("settings", [TUNED, PAPER], ids=["tuned", "paper"])
 def test_image_and_mask_move_together_by_each_samples_own_seed(real_data, tmp_path, settings):
-    settings = settings.model_copy(update={"pixels": "outline", "noise_hu": 0})
+    settings = settings.model_copy(update={"pixels": "outline", "noise_hu": 0, "sharpening": 0})
     samples = NoduleSamples(read_nodule_table(small_table(real_data, tmp_path, 3)), settings)
     seeds = tf.constant([[0, 1], [0, 2], [0, 1]])
     batch = load_samples(samples, tf.constant([2, 2, 2]), seeds, settings, augment=True)
     np.testing.assert_allclose(batch["patch"] / 1024 + 1, batch["mask"], atol=1e-5)
     np.testing.assert_array_equal(batch["mask"][0], batch["mask"][2])
     assert np.abs(batch["mask"][0] - batch["mask"][1]).max() > 0.5
+
+
+def test_another_scanner_adds_detail_and_noise_and_training_draws_both_by_the_seed():
+    random, image = np.random.default_rng(0), np.pad(np.float32([[1000]]), 20)
+    taps = np.exp(-(np.arange(-20, 21) ** 2) / 2)
+    blurred = 1000 * np.outer(taps, taps) / taps.sum() ** 2
+    sharp = as_other_scanner(image, 1.5, 0, random)
+    np.testing.assert_allclose(sharp, image + 1.5 * (image - blurred), atol=0.05)
+    assert (as_other_scanner(image, 0, 100, random) - image).std() == pytest.approx(100, rel=0.05)
+
+    drawn = np.array([as_any_scanner(image, TUNED, np.array([0, at])) for at in [0, *range(200)]])
+    np.testing.assert_array_equal(drawn[0], drawn[1])
+    peaks, noises = drawn[:, 20, 20], drawn[:, :10].std(axis=(1, 2))
+    assert peaks.min() < 600 and peaks.max() > sharp.max() and noises.max() > 100
+    assert 0.25 < (drawn == image).all(axis=(1, 2)).mean() < 0.55
+
+
+def test_more_slices_adds_two_of_the_larger_ones_and_a_thick_one(real_data, tmp_path):
+    table = small_table(real_data, tmp_path, 720, lambda rows: rows[rows["nodule"] == "0350-352-0"])
+    volumes = real_data / "lidc-volumes"
+    settings = TUNED.model_copy(update={"more_slices": str(volumes)})
+    samples = NoduleSamples(read_nodule_table(table), settings)
+    found = [image for image, _ in samples.read(samples.next_slices(["0350-352-0"]))]
+    slices = (
+        read_nodule_table(volumes).patch("0350-352-0").image
+    )  # 1.25 mm apart; the second is largest
+    np.testing.assert_allclose(found, [slices[0], slices[2], slices[:3].mean(axis=0)], atol=0.5)
 
 
 def test_the_shared_folds_are_stratified_and_share_no_patient(real_data):

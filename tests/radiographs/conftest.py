@@ -7,7 +7,7 @@ from tests.radiographs.tiny import FINDINGS, TINY, write_images
 from xcaps_keras.core.config import resolve_settings
 from xcaps_keras.core.errors import InputError
 from xcaps_keras.core.runs import Split
-from xcaps_keras.radiographs.model.hub import download_weights
+from xcaps_keras.pretrained.hub import download_weights
 from xcaps_keras.radiographs.model.predictor import RadiographModel
 from xcaps_keras.radiographs.train.task import RadiographTask
 from xcaps_keras.sources import open_radiographs

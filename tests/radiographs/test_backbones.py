@@ -8,8 +8,8 @@ from scipy import ndimage
 
 from xcaps_keras.core.errors import InputError
 from xcaps_keras.ops.attention import resize_maps, scale_maps
+from xcaps_keras.pretrained.hub import HUB_WEIGHTS, download_weights
 from xcaps_keras.radiographs.model.backbones import build_backbone
-from xcaps_keras.radiographs.model.hub import HUB_WEIGHTS, download_weights
 from xcaps_keras.radiographs.model.network import Network, build_radiograph_model
 from xcaps_keras.radiographs.settings import RadiographSettings
 from xcaps_keras.radiographs.train.peekaboo import peekaboo_scenes

@@ -185,10 +185,13 @@ def test_a_request_gets_the_rating_that_explain_gives(loader, root, exports, rea
     large.SetSpacing((2 * np.diag(ct.axes)).tolist())
     large.SetOrigin((2 * ct.origins[slices[0]]).tolist())
     sitk.WriteImage(large, tmp_path / "large.nrrd")
+    sitk.WriteImage(large[:, :, 9:10], tmp_path / "one-slice.nrrd")
     beside = 2 * points[0] + [0, -70, 0]
     for source, at, signature in (
-        (scan, points, "serving_default"),
-        (tmp_path / "large.nrrd", [2 * points[0], beside], "measured"),
+        (scan, points, "slices"),
+        (tmp_path / "large.nrrd", [2 * points[0], beside], "slices"),
+        (tmp_path / "one-slice.nrrd", [2 * points[0], beside], "measured"),
+        (tmp_path / "one-slice.nrrd", [beside], "serving_default"),
     ):
         positions = [f"--at={x},{y},{z}" for x, y, z in at]
         assert not main(["request", str(source), *positions, f"--run={run}", f"--out={out}"])

@@ -41,7 +41,7 @@ def request(
 ) -> dict[str, Any]:
     """The body of a REST request to the exported `run`, which is written to `out` if given.
 
-    For a CT scan, it has an instance for each position: the slice that `explain` would score.
+    For a CT scan, it has an instance for each position: the slices that `explain` would score.
     The positions, `series` and `spacing` are those of `explain`. A radiograph takes none of them.
     """
     path, positions = Path(source).expanduser(), given(at=at, ras=ras, voxel=voxel)
@@ -84,20 +84,26 @@ def _of_scan(
     shown = [nodule.shown for nodule in nodules if nodule.shown]
     # The images of a request share one size, and what lies beyond a patch counts as air.
     largest = np.max([image.shape for image, _ in shown], axis=0)
+
+    def padded(image: np.ndarray) -> list[list[float]]:
+        margins = [(each, each) for each in (largest - image.shape) // 2]
+        return _listed(np.pad(image, margins, constant_values=AIR_HU))
+
+    depth = max(len(nodule.beside) for nodule in nodules)
+    # A mass is shown smaller than it is, so the model is told its size.
+    tells_size = SIZE in model.concepts and (depth or any(mm != scan.spacing for _, mm in shown))
     instances: list[dict[str, Any]] = []
     for place, (nodule, (image, mm)) in enumerate(zip(nodules, shown, strict=True), 1):
         for warning in nodule.warnings:
             logger.warning("Position %d: %s", place, warning)
-        margins = [(each, each) for each in (largest - image.shape) // 2]
-        padded = np.pad(image, margins, constant_values=AIR_HU)
-        instances.append({"image": _listed(padded), "spacing": list(map(float, mm))})
-    # A mass is shown smaller than it is, so the model is told its size.
-    masses = [mm != scan.spacing for _, mm in shown]
-    if not (any(masses) and SIZE in model.concepts):
-        return {"signature_name": "serving_default", "instances": instances}
-    for instance, nodule, is_mass in zip(instances, nodules, masses, strict=True):
-        instance["measured_mm"] = nodule.diameter_mm if is_mass else 0.0
-    return {"signature_name": "measured", "instances": instances}
+        instances.append({"image": padded(image), "spacing": list(map(float, mm))})
+        if tells_size:
+            instances[-1]["measured_mm"] = nodule.diameter_mm if mm != scan.spacing else 0.0
+        if depth:
+            blanks = [np.full_like(image, AIR_HU)] * (depth - len(nodule.beside))
+            instances[-1]["beside"] = list(map(padded, [*nodule.beside, *blanks]))
+    signature = "slices" if depth else "measured" if tells_size else "serving_default"
+    return {"signature_name": signature, "instances": instances}
 
 
 def _listed(pixels: np.ndarray) -> list[list[float]]:

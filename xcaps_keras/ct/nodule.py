@@ -1,5 +1,6 @@
 """All that is known of one nodule of a scan, as plain data. Every output is written from these."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -49,6 +50,7 @@ class Nodule:
     sentence: str = ""
     # What the model was shown (an axial patch and its spacing), and what it gave, uncorrected.
     shown: tuple[np.ndarray, tuple[float, float]] | None = None
+    beside: Sequence[np.ndarray] = ()  # further slices that it was shown
     outputs: dict[str, np.ndarray] = field(default_factory=dict)
 
     @property

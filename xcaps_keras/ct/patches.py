@@ -18,6 +18,7 @@ from xcaps_keras.ct.volumes import (
     volume_suffix,
 )
 
+LARGER_SLICE_AREA = 0.5  # of the largest; a smaller section shows too little of the nodule
 _SMALLEST_SIDE = 3
 _NEARLY_AS_LARGE = 0.9
 _NARROWEST_CHEST_MM = 200
@@ -32,6 +33,7 @@ class Patch:
     masks: np.ndarray | None  # bool [readers, slices, rows, columns]
     spacing: tuple[float, float]  # mm between rows, and between columns
     notes: tuple[str, ...] = ()  # doubts about the image's header
+    slice_mm: float = 1.0  # between its slices
 
     @property
     def middle(self) -> int:
@@ -113,7 +115,8 @@ def read_patch(
         for reader, mask_file in enumerate(mask_files):
             if mask_file is not None:
                 masks[reader] = _read_mask(open_volume(mask_file), image)
-    return Patch(clip_hounsfield(voxels), masks, (float(row_mm), float(column_mm)), image.notes)
+    pixel_mm, slice_mm = (float(row_mm), float(column_mm)), float(np.linalg.norm(affine[:3, 2]))
+    return Patch(clip_hounsfield(voxels), masks, pixel_mm, image.notes, slice_mm)
 
 
 def _read_mask(mask: VolumeHeader, image: VolumeHeader) -> np.ndarray:

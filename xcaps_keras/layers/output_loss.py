@@ -21,8 +21,10 @@ def _malignancy(
     return error + score_weight * losses.smooth_distance(mean, score, bend)
 
 
-def _concepts(lengths: Tensor, capsules: Tensor, *, loss: str, margin: float) -> Tensor:
-    return ops.sum(losses.length_loss(loss, lengths, length(capsules), margin), axis=-1)
+def _concepts(
+    lengths: Tensor, capsules: Tensor, *, loss: str, margin: float, rated: int = 0
+) -> Tensor:
+    return ops.sum(losses.length_loss(loss, lengths, length(capsules), margin, rated), axis=-1)
 
 
 def _reconstruction(targets: Tensor, drawn: Tensor) -> Tensor:

@@ -37,6 +37,10 @@ class NoduleSettings(TrainingSettings):
         "", description="A table of the same nodules in 3D, whose next slices are learned too"
     )
 
+    teacher: bool = Field(
+        False, description="Blend a frozen DINOv2's opinion into the targets; it is downloaded"
+    )
+
     pixels: Literal["ct", "outline"] = Field("ct", description="What the model sees")
     crop: Literal["outline", "field"] = Field(
         "outline", description="Stretch the outline's box, or cut `field_mm` around a point"
@@ -65,8 +69,8 @@ class NoduleSettings(TrainingSettings):
         "distribution", description="Learn the readers' Gaussian, or regress their mean"
     )
     loss: Loss = Field("mse", description="The loss on the malignancy distribution")
-    attribute_loss: Loss | Literal["huber", "absolute"] = Field(
-        "mse", description="The loss on each concept; `absolute` is the shown score's error"
+    attribute_loss: Loss | Literal["huber", "absolute", "unbiased"] = Field(
+        "mse", description="The loss on each concept; `unbiased` aims at the mean of a skewed score"
     )
     attribute_weight: Weight = Field(1.0, description="Weight of the concepts' summed loss")
     score_weight: Weight = Field(0.0, description="Weight of the expected score's error")
@@ -85,7 +89,13 @@ class NoduleSettings(TrainingSettings):
     shear: Share = Field(0.1, description="Largest random shear")
     zoom: Share = Field(0.1, description="Largest random zoom")
     noise_hu: Weight = Field(0.0, description="Largest deviation of random pixel noise")
+    sharpening: Weight = Field(
+        0.0, description="Most of a slice's own detail that is added to it, as a sharp kernel does"
+    )
     test_views: Literal[1, 2, 4, 8] = Field(1, description="Flips and turns averaged at inference")
+    test_slices: int = Field(
+        1, ge=1, le=15, description="Most slices of a nodule whose scores are averaged at inference"
+    )
 
     @model_validator(mode="after")
     def _check_attributes(self) -> Self:
@@ -102,6 +112,12 @@ class NoduleSettings(TrainingSettings):
         size = {SIZE: SIZE_RANGE_MM} if self.size_concept else {}
         calcification = {CALCIFICATION: (0.0, 1.0)} if self.calcification_concept else {}
         return self.attributes | size | calcification
+
+    @property
+    def averaged_slices(self) -> int:
+        """Slices are chosen by the size that the model finds on them, and averaged as scores."""
+        can_average = self.head == "curves" and self.size_concept and not self.needs_outline
+        return self.test_slices if can_average else 1
 
     @property
     def needs_outline(self) -> bool:

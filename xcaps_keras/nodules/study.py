@@ -18,6 +18,7 @@ from xcaps_keras.nodules.data.samples import NoduleSamples
 from xcaps_keras.nodules.model.predictor import NoduleModel
 from xcaps_keras.nodules.settings import NoduleSettings
 from xcaps_keras.nodules.train.task import NoduleTask
+from xcaps_keras.nodules.train.teacher import taught
 
 logger = logging.getLogger(__name__)
 
@@ -52,7 +53,10 @@ class NoduleStudy:
 
     def task(self, split: Split) -> NoduleTask:
         self._samples = self._samples or NoduleSamples(self.table, self.settings)
-        return NoduleTask(self._model, self.settings, self._samples, split)
+        samples = self._samples
+        if self.settings.teacher:
+            samples = taught(samples, split.train)
+        return NoduleTask(self._model, self.settings, samples, split)
 
     def export(self, network: keras.Model, calibration: dict[str, Any], folder: Path) -> None:
         NoduleModel(self.settings, [network], [calibration]).export(folder)
@@ -65,6 +69,7 @@ def _fitted_to_table(
     forced: dict[str, tuple[Any, str]] = {}
     if not table.has_pixels:
         forced["pixels"] = "outline", "CT pixels"
+        forced["teacher"] = False, "CT pixels"
     if not table.has_masks:
         if settings.needs_outline:
             raise InputError(

@@ -6,6 +6,7 @@ from xcaps_keras.ops.squash import Tensor
 
 _FLOOR = 1e-7
 _BENDS = {"huber": 0.05, "absolute": 0.02}
+_USUAL_ERROR = 0.1  # of a length, where the squared error pulls as hard as the absolute one
 
 
 def margin_loss(targets: Tensor, lengths: Tensor) -> Tensor:
@@ -24,19 +25,30 @@ def distribution_loss(name: str, targets: Tensor, logits: Tensor) -> Tensor:
     return ops.sum(targets * (log_targets - ops.log_softmax(logits)), axis=-1)
 
 
-def length_loss(name: str, targets: Tensor, lengths: Tensor, margin: float = 0.0) -> Tensor:
+def length_loss(
+    name: str, targets: Tensor, lengths: Tensor, margin: float = 0.0, rated: int = 0
+) -> Tensor:
     """Elementwise, between capsule lengths and targets in 0..1; 0 where a target is NaN.
 
     A length within `margin` of 0 or 1 is shown as the end of its scale. So for a target at that
-    end, `absolute` finds no fault with it.
+    end, `absolute` and `unbiased` find no fault with it.
+
+    An absolute error is least at the median, which for a skewed score is the commonest one. So
+    `unbiased` squares the errors of the first `rated` concepts, and is `absolute` for the rest.
     """
     known = ops.logical_not(ops.isnan(targets))
     targets = ops.where(known, targets, 0.0)
-    if name == "absolute":
+    if name in ("absolute", "unbiased"):
         lengths = ops.where(targets < margin + 1e-4, ops.maximum(lengths, targets), lengths)
         lengths = ops.where(targets > 1 - margin - 1e-4, ops.minimum(lengths, targets), lengths)
     if name == "mse":
         losses = ops.square(targets - lengths)
+    elif name == "unbiased":
+        losses = ops.where(
+            ops.arange(lengths.shape[-1]) < rated,
+            ops.square(targets - lengths) / (2 * _USUAL_ERROR),
+            smooth_distance(targets, lengths, _BENDS["absolute"]),
+        )
     elif name in _BENDS:
         losses = smooth_distance(targets, lengths, _BENDS[name])
     elif name == "margin":

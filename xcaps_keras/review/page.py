@@ -72,6 +72,7 @@ class Pages:
             windows=WINDOWS_HU,
             scan=scan,
             dicom_image=scan.dicom_slice(scan.voxel_at(nodule.centre).slice),
+            further_slices=len(nodule.beside),
             moved_mm=float(np.linalg.norm(nodule.centre - nodule.point)),
             run=model.run and model.run.name,
             similar_nodules=similar,

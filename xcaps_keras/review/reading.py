@@ -1,6 +1,6 @@
 """From a scan and its marks to nodules: outlined, measured and rated. Nothing is written here."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -12,6 +12,7 @@ from xcaps_keras.ct.body import Body
 from xcaps_keras.ct.formats.marks import Mark
 from xcaps_keras.ct.measures import diameter_on, measure, width_mm
 from xcaps_keras.ct.nodule import Nodule
+from xcaps_keras.ct.patches import LARGER_SLICE_AREA
 from xcaps_keras.ct.scans import Scan, Voxel, format_point
 from xcaps_keras.finder.finder import Finder
 from xcaps_keras.review import lung_rads, wording
@@ -70,6 +71,10 @@ class Reader:
         shown = _Shown.of(self.model, scan, voxel, section, is_own)
         if body is not None and section is not None:
             shown = replace(shown, diameter_mm=diameter_on(body, scan, voxel.slice))
+        if body is not None and not self.keep_slice:
+            others = _larger_slices(body, voxel.slice, self.model.slices - 1)
+            beside = [scan.patch(voxel._replace(slice=at), shown.reach_mm) for at in others]
+            shown = replace(shown, beside=beside)
         outputs = shown.predict(self.model, {})
         corrected = shown.predict(self.model, mark.assumed) if mark.assumed else outputs
         if self.model.run and self.model.run.config.data.kind == OUTLINES:
@@ -88,6 +93,7 @@ class Reader:
             reader_verdict=mark.verdict,
             scores=scores_of(self.model, outputs, corrected, mark.assumed),
             shown=(shown.image, shown.spacing),
+            beside=shown.beside,
             outputs=outputs,
         )
         if body is not None:
@@ -154,7 +160,9 @@ class _Shown:
 
     image: np.ndarray  # an axial patch, centred on the nodule
     spacing: tuple[float, float]  # as the model is told it: finer than the scan's, for a mass
+    reach_mm: float
     outline: np.ndarray | None = None
+    beside: Sequence[np.ndarray] = ()  # the same patch on other slices of the nodule
     diameter_mm: float | None = None  # of the circle with the outline's area
     gives_size: bool = False  # where the image alone would give it wrongly
 
@@ -169,21 +177,32 @@ class _Shown:
     ) -> "_Shown":
         reach_mm = 0.75 * model.field_mm  # fills the field at any angle
         if section is None:
-            return cls(scan.patch(voxel, reach_mm), scan.spacing)
+            return cls(scan.patch(voxel, reach_mm), scan.spacing, reach_mm)
         zoom = max(1.0, width_mm(section, scan.spacing) / (_WIDEST_READ * model.field_mm))
         offsets = section - voxel[1:]
-        image = scan.patch(voxel, max(zoom * reach_mm, 2 * np.abs(offsets * scan.spacing).max()))
+        reach_mm = max(zoom * reach_mm, 2 * np.abs(offsets * scan.spacing).max())
+        image = scan.patch(voxel, reach_mm)
         outline = np.zeros(image.shape, bool)
         outline[tuple((offsets + np.array(image.shape) // 2).T)] = True
         spacing = (scan.spacing[0] / zoom, scan.spacing[1] / zoom)
-        return cls(image, spacing, outline, gives_size=is_own or zoom > 1)
+        return cls(image, spacing, reach_mm, outline, gives_size=is_own or zoom > 1)
 
     def predict(self, model: "NoduleModel", assume: Mapping[str, float]) -> dict[str, np.ndarray]:
         masks = [self.outline] if model.needs_outline and self.outline is not None else None
         if self.gives_size and self.diameter_mm and SIZE in model.concepts:
             assume = {SIZE: float(np.clip(self.diameter_mm, *model.concepts[SIZE])), **assume}
-        outputs = model.predict([self.image], [self.spacing], masks, assume, checked=True)
+        outputs = model.predict(
+            [self.image], [self.spacing], masks, assume, beside=[self.beside], checked=True
+        )
         return {name: values[0] for name, values in outputs.items()}
+
+
+def _larger_slices(body: Body, own: int, count: int) -> list[int]:
+    """Up to `count` of them besides its `own`, spread evenly."""
+    least = LARGER_SLICE_AREA * max(map(len, body.sections.values()))
+    larger = [at for at, pixels in body.sections.items() if len(pixels) >= least and at != own]
+    groups = np.array_split(sorted(larger), count) if count else []
+    return [int(group[len(group) // 2]) for group in groups if len(group)]
 
 
 def _notes(body: Body, scan: Scan, long_axis_mm: float | None) -> list[str]:

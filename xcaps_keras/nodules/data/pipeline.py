@@ -2,11 +2,14 @@
 
 import math
 from functools import partial
+from itertools import repeat
 
+import numpy as np
 import tensorflow as tf
 
 from xcaps_keras.core.schema import AIR_HU, DENSEST_HU
-from xcaps_keras.nodules.data.samples import NoduleSamples
+from xcaps_keras.nodules.data.samples import NoduleSamples, stack_slices
+from xcaps_keras.nodules.data.scanners import as_any_scanner
 from xcaps_keras.nodules.settings import NoduleSettings
 
 OUTLINE_GROWTH = math.sqrt(2)  # 20.7% a side: the box still holds the nodule at any rotation
@@ -72,22 +75,27 @@ def load_samples(
 
     That includes `feature_draws` numbers in 0..1, for dropout.
     """
-    images, masks, centres = tf.numpy_function(
-        samples.pixels, [indices], [tf.float32] * 3, stateful=False
-    )
+
+    def read(indices: np.ndarray, seeds: np.ndarray) -> tuple[np.ndarray, ...]:
+        images, masks = zip(*samples.read(indices), strict=True)
+        slices = [image.astype(np.float32) for image in images]
+        if augment:
+            slices = list(map(as_any_scanner, slices, repeat(settings), seeds))
+        stacked, centres = stack_slices(slices, AIR_HU)
+        return stacked, stack_slices(masks, 0)[0], centres
+
+    images, masks, centres = tf.numpy_function(read, [indices, seeds], [tf.float32] * 3, False)
     images, masks = (tf.ensure_shape(each, [None, None, None]) for each in (images, masks))
     centres = tf.ensure_shape(centres, [None, 2])
     batch = {name: tf.gather(values, indices) for name, values in samples.columns.items()}
-    size, concepts = settings.patch_size, len(settings.concepts)
-    noisy_pixels = size * size if augment and settings.noise_hu else 0
-    counts = [1] * 7 + [4, concepts, noisy_pixels, feature_draws]
+    counts = [1] * 6 + [4, len(settings.concepts), feature_draws]
     draws = tf.map_fn(
         lambda seed: tf.random.stateless_uniform([sum(counts)], seed, -1, 1),
         seeds,
         fn_output_signature=tf.TensorSpec([sum(counts)]),
     )
-    *scalars, moves, picks, noise, features = tf.split(draws, counts, axis=-1)
-    angle, flip, half_turn, shear, zoom, loudness, share = (each[:, 0] for each in scalars)
+    *scalars, moves, picks, features = tf.split(draws, counts, axis=-1)
+    angle, flip, half_turn, shear, zoom, share = (each[:, 0] for each in scalars)
     warps, shifts = None, 0.0
     if augment:
         angles = angle * math.radians(settings.rotation_degrees)
@@ -98,9 +106,6 @@ def load_samples(
     patches, masks = cut_patches(
         images, masks, centres, batch.pop("spacing"), settings, warps, shifts
     )
-    if noisy_pixels:
-        deviations = tf.nn.relu(loudness)[:, None] * settings.noise_hu
-        patches += tf.reshape(noise * math.sqrt(3) * deviations, [-1, size, size, 1])
     # Users correct any number of concepts, so the share that is set varies from none to all.
     corrections = tf.where(picks < 1.5 * share[:, None] + 0.5, batch["lengths"], math.nan)
     batch |= {"corrections": corrections, "feature_draws": (features + 1) / 2}

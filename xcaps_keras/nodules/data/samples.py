@@ -4,22 +4,24 @@ import tempfile
 import threading
 import weakref
 from collections.abc import Iterator, Sequence
+from copy import copy
 from dataclasses import replace
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
 from xcaps_keras.core.errors import InputError
 from xcaps_keras.core.progress import progress
-from xcaps_keras.core.schema import AIR_HU, MALIGNANCY, MALIGNANCY_LEVELS, SIZE
-from xcaps_keras.ct.patches import Patch
+from xcaps_keras.core.schema import MALIGNANCY, MALIGNANCY_LEVELS, SIZE
+from xcaps_keras.ct.patches import LARGER_SLICE_AREA, Patch
 from xcaps_keras.ct.table import COHORT_READERS, NoduleTable, read_nodule_table
 from xcaps_keras.nodules.data.concept_scales import ConceptScales
 from xcaps_keras.nodules.settings import NoduleSettings
 
 LEAST_SIGMA = 0.05
 _NEXT_SLICE_TRUST = 0.7
-_NEXT_SLICE_AREA = 0.5  # of the largest; a smaller section shows too little of the nodule
+_THICKEST_MM = 4.0
 
 
 def gaussian_targets(means: np.ndarray, deviations: np.ndarray) -> np.ndarray:
@@ -47,6 +49,7 @@ class NoduleSamples:
 
     def __init__(self, table: NoduleTable, settings: NoduleSettings) -> None:
         self.table = table
+        self._concepts, self._scales = list(settings.concepts), ConceptScales(settings)
         self._file = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as the samples)
         weakref.finalize(self, self._file.close)
         self._reading = threading.Lock()
@@ -68,21 +71,29 @@ class NoduleSamples:
         self._central = len(owners)
         for nodule, patch in _next_slices(settings.more_slices, ids):
             add(nodule, patch)
-        self.owners = pd.Index(owners)
+        self.owners, self.sizes_mm = pd.Index(owners), np.array(sizes)
         rows = table.nodules.loc[owners].assign(**{SIZE: sizes})
         means, deviations = rows[MALIGNANCY].to_numpy(), rows["malignancy_sd"].to_numpy()
         readers = rows["readers"].clip(upper=max(COHORT_READERS))
-        self.scores = rows[list(settings.concepts)].to_numpy()
+        self.scores = rows[self._concepts].to_numpy()
         share = np.where(np.arange(len(rows)) < self._central, 1, _NEXT_SLICE_TRUST)
         columns = {
             "spacing": spacings,
             "distribution": gaussian_targets(means, deviations),
             "score": means,
-            "lengths": ConceptScales(settings).lengths(self.scores),
+            "lengths": self._scales.lengths(self.scores),
             "trust": share * (readers / readers.median()) ** settings.reader_power,
             "outlined": np.isfinite(sizes),
         }
         self.columns = {name: np.array(values, np.float32) for name, values in columns.items()}
+
+    def with_scores(self, scores: pd.DataFrame) -> Self:
+        """The same samples, which learn these nodules' concepts from `scores` instead."""
+        changed = copy(self)
+        targets = scores.reindex(index=self.owners, columns=self._concepts).to_numpy()
+        lengths = self._scales.lengths(np.where(np.isnan(targets), self.scores, targets))
+        changed.columns = self.columns | {"lengths": lengths}
+        return changed
 
     def indices(self, nodules: Sequence[str]) -> np.ndarray:
         """The samples of these nodules, in the nodules' order."""
@@ -109,12 +120,6 @@ class NoduleSamples:
                 self._file.readinto(pairs[-1].data)
         return pairs
 
-    def pixels(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Images, masks and centres, as `stack_slices` gives them."""
-        pairs = self.read(indices)
-        images, centres = stack_slices([image for image, _ in pairs], AIR_HU)
-        return images, stack_slices([mask for _, mask in pairs], 0)[0], centres
-
 
 def _slices(patch: Patch, settings: NoduleSettings) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     if settings.crop == "outline" and patch.masks is not None:
@@ -125,7 +130,7 @@ def _slices(patch: Patch, settings: NoduleSettings) -> Iterator[tuple[np.ndarray
 
 
 def _next_slices(source: str, nodules: pd.Index) -> Iterator[tuple[str, Patch]]:
-    """The slices on either side of each nodule's largest, each as a patch of its own."""
+    """A slice on either side of each nodule's largest, and that one as a thicker slice."""
     if not source:
         return
     volumes = read_nodule_table(source, labelled=False)
@@ -138,7 +143,15 @@ def _next_slices(source: str, nodules: pd.Index) -> Iterator[tuple[str, Patch]]:
         patch = volumes.patch(nodule)
         assert patch.masks is not None
         areas = (patch.masks.mean(axis=0) >= 0.5).sum(axis=(1, 2))
-        for at in (areas.argmax() - 1, areas.argmax() + 1):
-            if 0 <= at < len(areas) and areas[at] > _NEXT_SLICE_AREA * areas.max():
-                one = slice(at, at + 1)
-                yield nodule, replace(patch, image=patch.image[one], masks=patch.masks[:, one])
+        if not areas.any():
+            continue
+        largest = int(areas.argmax())
+        larger = np.flatnonzero(areas > LARGER_SLICE_AREA * areas.max())
+        # Thin slices differ little from the next, so these lie halfway to the last larger ones.
+        beside = (larger[0] + largest) // 2, (larger[-1] + largest + 1) // 2
+        for at in sorted(set(beside) - {largest}):
+            yield nodule, replace(patch, image=patch.image[[at]], masks=patch.masks[:, [at]])
+        reach = min(largest, len(areas) - 1 - largest, int(_THICKEST_MM / patch.slice_mm - 1) // 2)
+        if reach > 0:
+            thick = patch.image[largest - reach : largest + reach + 1].mean(axis=0, keepdims=True)
+            yield nodule, replace(patch, image=thick, masks=patch.masks[:, [largest]])

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
-from scipy.ndimage import gaussian_filter
 from scipy.special import softmax
 from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import GroupKFold, cross_val_predict
@@ -78,12 +77,6 @@ def correct_in_turn(
     shares = softmax(outputs["logits"][:, None] + changes, axis=-1)
     shares[:, -1] = all_corrected["distribution"]
     return shares @ np.array(MALIGNANCY_LEVELS), shares @ np.array([0, 0, 0.5, 1, 1])
-
-
-def as_other_scanner(image: np.ndarray, change: str, random: np.random.Generator) -> np.ndarray:
-    detail, noise_hu = SCANNER_CHANGES[change]
-    sharpened = image + detail * (image - gaussian_filter(image, 1))
-    return sharpened + random.normal(0, noise_hu, image.shape)
 
 
 def move_centre(image: np.ndarray, spacing: tuple[float, float], by_mm: np.ndarray) -> np.ndarray:

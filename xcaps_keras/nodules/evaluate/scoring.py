@@ -14,10 +14,10 @@ from xcaps_keras.core.report.plan import Plan
 from xcaps_keras.core.report.results import Picture, Result
 from xcaps_keras.core.schema import CALCIFICATION, MALIGNANCY, SIZE
 from xcaps_keras.ct.table import NoduleTable
+from xcaps_keras.nodules.data.scanners import as_other_scanner
 from xcaps_keras.nodules.evaluate.baselines import constant_guess, diameter_alone, safest_rating
 from xcaps_keras.nodules.evaluate.explanation_checks import (
     SCANNER_CHANGES,
-    as_other_scanner,
     check_outputs,
     correct_in_turn,
     move_centre,
@@ -144,8 +144,8 @@ def _cases(
     if not model.needs_outline:
         checks["moved"] = _malignancy_off_centre(model, slices) - frame[MALIGNANCY]
         random = np.random.default_rng(0)
-        for name in SCANNER_CHANGES:
-            changed = [replace(x, image=as_other_scanner(x.image, name, random)) for x in slices]
+        for name, change in SCANNER_CHANGES.items():
+            changed = [replace(x, image=as_other_scanner(x.image, *change, random)) for x in slices]
             checks[name] = predict_slices(model, changed)[MALIGNANCY] - frame[MALIGNANCY]
     corrected, corrected_chance = _corrected(model, slices, outputs, truth)
     return NoduleCases(

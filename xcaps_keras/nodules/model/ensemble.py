@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     import keras
 
 Calibrations = Sequence[dict[str, Any]]
+# A further slice counts if the model finds the nodule about as wide there, by these shares.
+LIKE_WIDTHS = (0.7, 1.5)
 
 
 def view_turns(count: int) -> tuple[np.ndarray, np.ndarray]:

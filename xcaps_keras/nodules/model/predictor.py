@@ -20,11 +20,13 @@ from xcaps_keras.core.schema import (
     MALIGNANCY,
     MALIGNANCY_LEVELS,
     PROBABILITY_COLUMNS,
+    SIZE,
     Scale,
 )
 from xcaps_keras.ct.patches import Patch
 from xcaps_keras.nodules.data.concept_scales import ConceptScales
 from xcaps_keras.nodules.model.ensemble import (
+    LIKE_WIDTHS,
     Calibrations,
     StoredFolds,
     outcome_curves_of,
@@ -86,6 +88,7 @@ class NoduleModel:
         self.concepts: dict[str, Scale] = settings.concepts if self._graph.name == "xcaps" else {}
         self.needs_outline = settings.needs_outline
         self.field_mm = settings.field_mm
+        self.slices = settings.averaged_slices if self.concepts else 1
         self.curves, self.outcome_curves = self._graph.curves, outcome_curves_of(calibrations)
         self.set_threshold = set_threshold_of(calibrations)
         self._scales = ConceptScales(settings)
@@ -114,6 +117,7 @@ class NoduleModel:
         masks: Sequence[ArrayLike] | None = None,
         assume: Assumptions | None = None,
         *,
+        beside: Sequence[Sequence[ArrayLike]] | None = None,
         checked: bool = False,
     ) -> Arrays:
         """Named outputs for axial slices in Hounsfield units, each centred on its nodule.
@@ -121,6 +125,9 @@ class NoduleModel:
         `spacings` is (row, column) in mm, for all slices or for each. `assume` sets concepts to
         given scores. Only a model that `needs_outline` reads `masks`. Values that are no Hounsfield
         units are refused, unless the scan or file that they come from has been `checked`.
+
+        `beside` has a list of further slices for each nodule, with the same centre and spacing.
+        Where the model's `slices` is above 1, each concept but the size is their mean.
         """
         slices, outlines, mm = checked_slices(images, spacings, masks, self.needs_outline)
         if self.settings.pixels == "ct" and not checked:
@@ -128,8 +135,34 @@ class NoduleModel:
         scores = assumed_scores(assume or {}, self.concepts, len(slices))
         lengths = np.full((len(slices), len(self.settings.concepts)), np.nan, np.float32)
         if self.concepts:
+            if beside is not None and self.slices > 1 and any(map(len, beside)):
+                means = self._means_over_slices(slices, beside, mm, checked)
+                scores = np.where(np.isnan(scores), means, scores)
             lengths = self._scales.lengths(scores)
         return self._graph.predict(slices, outlines, mm, lengths)
+
+    def _means_over_slices(
+        self,
+        slices: list[np.ndarray],
+        beside: Sequence[Sequence[ArrayLike]],
+        mm: np.ndarray,
+        checked: bool,
+    ) -> np.ndarray:
+        """Scores [nodule, concept]. NaN for the size, and for a nodule with no further slice."""
+        if len(beside) != len(slices):
+            raise InputError("Expected `beside` to hold a list of slices for each nodule.")
+        stacks = {at: [slices[at], *others] for at, others in enumerate(beside) if len(others)}
+        owners = np.array([at for at, stack in stacks.items() for _ in stack])
+        images = [image for stack in stacks.values() for image in stack]
+        scores = self.predict(images, mm[owners], checked=checked)["concepts"]
+        size = list(self.concepts).index(SIZE)
+        means = np.full((len(slices), len(self.concepts)), np.nan, np.float32)
+        for at in stacks:
+            own = scores[owners == at]
+            widths = own[:, size] / own[0, size]
+            means[at] = own[(widths >= LIKE_WIDTHS[0]) & (widths <= LIKE_WIDTHS[1])].mean(axis=0)
+        means[:, size] = np.nan
+        return means
 
     def predict_table(
         self,
@@ -148,7 +181,7 @@ class NoduleModel:
         scores = assumed_scores(assume or {}, self.concepts, len(ids))
         frames, kept, causes = [], defaultdict(list), {}
         starts = range(0, len(ids), _NODULES_READ_AT_ONCE)
-        for start in progress(starts, "Predicting", unit="batch"):
+        for start in progress(starts, "Predicting", unit="group"):
             patches = {}
             for row in range(len(ids))[start : start + _NODULES_READ_AT_ONCE]:
                 try:

@@ -13,6 +13,7 @@ from xcaps_keras.core.saved_model import Signature, only_valid, write_saved_mode
 from xcaps_keras.core.schema import AIR_HU, SIZE, SIZE_RANGE_MM, Scale
 from xcaps_keras.ct.patch_values import value_faults
 from xcaps_keras.nodules.data.concept_scales import ConceptScales
+from xcaps_keras.nodules.model.ensemble import LIKE_WIDTHS
 from xcaps_keras.nodules.model.graph import NoduleGraph, Outputs
 from xcaps_keras.nodules.model.inputs import SPACING_RANGE_MM
 from xcaps_keras.nodules.settings import NoduleSettings
@@ -23,6 +24,7 @@ _INPUTS = {
     "mask": "the nodule's outline on the image's grid: above 0 inside",
     "size": "the image's own rows and columns; what lies beyond them is padding, and is ignored",
     "measured_mm": "the diameter of the circle with the nodule's area, or 0 for the model's own",
+    "beside": "the same patch on other slices of the nodule; one that is all air is left out",
     "views": "the test views in Hounsfield units, [1, view, side, side]",
     "assumed": "NaN for each concept, or the capsule length to set it to",
 }
@@ -54,10 +56,11 @@ def export_nodule_model(
     slices, rows = tf.TensorSpec([None] * 3), tf.TensorSpec([None, 2])
 
     @tf.function(
-        input_signature=[slices, slices, rows, rows, tf.TensorSpec([None])], autograph=False
+        input_signature=[slices, slices, rows, rows, tf.TensorSpec([None, len(scales.slope)])],
+        autograph=False,
     )
     def answer(
-        image: tf.Tensor, masks: tf.Tensor, size: tf.Tensor, mm: tf.Tensor, measured: tf.Tensor
+        image: tf.Tensor, masks: tf.Tensor, size: tf.Tensor, mm: tf.Tensor, assumed: tf.Tensor
     ) -> Outputs:
         shape = tf.shape(image)
         own_rows, own_columns = (tf.sequence_mask(size[:, at], shape[at + 1]) for at in (0, 1))
@@ -69,11 +72,23 @@ def export_nodule_model(
             valid &= tf.reduce_any(masks > 0, (1, 2))
         if settings.pixels == "ct":
             valid &= ~tf.reduce_any(list(value_faults(image, keras.ops).values()), 0)
-        bounded = tf.clip_by_value(measured[:, None], *SIZE_RANGE_MM)
-        lengths = scales.slope * tf.math.log(bounded) + scales.intercept
-        assumed = tf.where((measured[:, None] > 0) & scales.logarithmic, lengths, np.nan)
         outputs = graph(image, masks, (size - 1) / 2, tf.where(valid[:, None], mm, 1.0), assumed)
         return only_valid({name: outputs[name] for name in outputs if name in _OUTPUTS}, valid)
+
+    def mean_lengths(image: tf.Tensor, beside: tf.Tensor, spacing: tf.Tensor) -> tf.Tensor:
+        """As `NoduleModel.predict` averages them. A slice that is refused has NaN for its width."""
+        stacks = tf.concat([image[:, None], beside], 1)
+        shape = tf.shape(stacks)
+        each = serve(tf.reshape(stacks, [-1, shape[2], shape[3]]), tf.repeat(spacing, shape[1], 0))
+        scores = tf.reshape(each["concepts"], [shape[0], shape[1], len(concepts)])
+        sizes = scores[..., list(concepts).index(SIZE), None]
+        widths = sizes / sizes[:, :1]
+        counts = (widths >= LIKE_WIDTHS[0]) & (widths <= LIKE_WIDTHS[1])
+        counts &= tf.reduce_max(stacks, (2, 3))[..., None] > AIR_HU
+        total = tf.reduce_sum(tf.where(counts, scores, 0.0), 1)
+        return (
+            scales.slope * total / tf.reduce_sum(tf.cast(counts, tf.float32), 1) + scales.intercept
+        )
 
     def serve(
         image: tf.Tensor,
@@ -81,13 +96,21 @@ def export_nodule_model(
         mask: tf.Tensor | None = None,
         size: tf.Tensor | None = None,
         measured_mm: tf.Tensor | None = None,
+        beside: tf.Tensor | None = None,
     ) -> Outputs:
         shape = tf.shape(image)
         masks = tf.zeros_like(image) if mask is None else tf.cast(mask > 0, tf.float32)
         if size is None:
             size = tf.tile(shape[None, 1:], [shape[0], 1])
         measured = tf.zeros(shape[:1]) if measured_mm is None else measured_mm
-        return answer(image, masks, tf.cast(size, tf.float32), spacing, measured)
+        bounded = tf.clip_by_value(measured[:, None], *SIZE_RANGE_MM)
+        lengths = scales.slope * tf.math.log(bounded) + scales.intercept
+        assumed = tf.where(
+            scales.logarithmic,
+            tf.where(measured[:, None] > 0, lengths, np.nan),
+            np.nan if beside is None else mean_lengths(image, beside, spacing),
+        )
+        return answer(image, masks, tf.cast(size, tf.float32), spacing, assumed)
 
     disc = np.hypot(*np.indices((1, 33, 33))[1:] - 16.0) < 6
     example = {"image": np.where(disc, 0, AIR_HU), "spacing": np.full((1, 2), 0.7)}
@@ -106,7 +129,10 @@ def export_nodule_model(
         "sized": signature(example | {"size": np.array([disc.shape[1:]], np.int32)}),
     }
     if SIZE in concepts:
-        signatures["measured"] = signature(example | {"measured_mm": np.full(1, 8, np.float32)})
+        measured = example | {"measured_mm": np.full(1, 8, np.float32)}
+        signatures["measured"] = signature(measured)
+        if settings.averaged_slices > 1:
+            signatures["slices"] = signature(measured | {"beside": example["image"][None]})
     metadata = _metadata(graph, settings, concepts)
     write_saved_model(folder, graph.networks, signatures, metadata, maps=["segmentation"])
 

@@ -22,8 +22,8 @@ class Sign:
 # The first two limits were fitted on the shipped folds' validation patients. Calcification's score
 # is itself the share of readers. `xcaps evaluate` checks all three.
 SIGNS = (
-    Sign("spiculation", "spiculated", (3, 5), (2.35, math.inf)),
-    Sign("texture", "part-solid or ground glass", (1, 3), (-math.inf, 4.4)),
+    Sign("spiculation", "spiculated", (3, 5), (2.0, math.inf)),
+    Sign("texture", "part-solid or ground glass", (1, 3), (-math.inf, 4.3)),
     Sign(CALCIFICATION, "calcified", (1, NO_CALCIFICATION - 1), (1 / 3, math.inf)),
 )
 

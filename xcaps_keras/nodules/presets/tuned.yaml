@@ -22,7 +22,7 @@ settings:
   head: curves
 
   loss: kl
-  attribute_loss: absolute
+  attribute_loss: unbiased
   attribute_weight: 4
   score_weight: 1
   reconstruction_weight: 5
@@ -35,8 +35,10 @@ settings:
   shift: 0.14
   shear: 0.03
   zoom: 0 # size is a concept, and a zoom would falsify it
-  noise_hu: 15
+  noise_hu: 120
+  sharpening: 2
   test_views: 4
+  test_slices: 5
 models:
   capsnet:
     routing: softmax

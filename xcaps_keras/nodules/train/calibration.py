@@ -18,6 +18,8 @@ from xcaps_keras.nodules.model.predictor import CAPSULES_FILE, Arrays, NoduleMod
 COVERAGE = 0.9
 _NODULES_AT_ONCE = 256
 _FEWEST = 20
+# The readers' mean is far more certain than one reader, so the true slope is near 3, and not 1.
+_PLATT_CAUTION = 0.15
 _COLLAPSED_BELOW = 0.01  # standard deviation of a predicted score
 
 
@@ -43,7 +45,8 @@ def calibrate(model: NoduleModel, table: NoduleTable, ids: Sequence[str]) -> dic
     # A single reader's call is noisier than the readers' mean, which is what is calibrated to.
     chosen = nodules["cohort"].to_numpy() if nodules["cohort"].sum() >= _FEWEST else decided
     malignant = nodules[MALIGNANCY].to_numpy()[chosen] > UNDECIDED
-    calibration["platt"] = list(fit_platt(malignant, outputs["p_malignant"][chosen], SUREST))
+    line = fit_platt(malignant, outputs["p_malignant"][chosen], SUREST, _PLATT_CAUTION)
+    calibration["platt"] = list(line)
     if model.curves is not None:
         # Not the mean: a few calcified nodules drag it, so that every other one would seem raised.
         typical = model.curves.contributions(np.median(outputs["concepts"], axis=0))

@@ -33,6 +33,7 @@ class NoduleRecipe:
         losses = {"logits": OutputLoss("malignancy", 1.0, rating | {"bend": SCORE_BEND})}
         if self._model == "xcaps":
             options = {"loss": settings.attribute_loss, "margin": settings.length_margin}
+            options["rated"] = len(settings.attributes)
             losses["capsules"] = OutputLoss("concepts", settings.attribute_weight, options)
         if settings.reconstruction_weight and self._model != "cnn":
             losses["reconstruction"] = OutputLoss("reconstruction", settings.reconstruction_weight)

@@ -78,7 +78,11 @@ class NoduleTask:
         if "capsules" in outputs:
             capsules = outputs["capsules"]
             errors = length_loss(
-                settings.attribute_loss, batch["lengths"], length(capsules), settings.length_margin
+                settings.attribute_loss,
+                batch["lengths"],
+                length(capsules),
+                settings.length_margin,
+                len(settings.attributes),
             )
             terms["attributes"] = settings.attribute_weight, ops.sum(errors, -1) * batch["trust"]
             if settings.correction_weight:

@@ -11,9 +11,9 @@ from xcaps_keras.core.errors import InputError
 from xcaps_keras.core.policy import precision_policy
 from xcaps_keras.layers.anatomy import Brightness
 from xcaps_keras.ops.squash import Tensor
-from xcaps_keras.radiographs.model.dinov2 import dinov2_stages, load_dinov2_weights
-from xcaps_keras.radiographs.model.dinov2_weights import BLOCKS_A_STAGE, COLOUR_OFFSET, COLOUR_SCALE
-from xcaps_keras.radiographs.model.hub import download_weights, no_weights
+from xcaps_keras.pretrained.dinov2 import dinov2_stages, load_dinov2_weights
+from xcaps_keras.pretrained.dinov2_weights import BLOCKS_A_STAGE, COLOUR_OFFSET, COLOUR_SCALE
+from xcaps_keras.pretrained.hub import download_weights, no_weights
 from xcaps_keras.radiographs.model.resnet import load_resnet_weights, resnet_stages
 from xcaps_keras.radiographs.settings import RadiographSettings
 

@@ -11,9 +11,9 @@ from safetensors import SafetensorError, safe_open
 from scipy.special import ndtr
 
 from xcaps_keras.core.litert import LiteModel
-from xcaps_keras.radiographs.model import dinov2_weights as dinov2
+from xcaps_keras.pretrained import dinov2_weights as dinov2
+from xcaps_keras.pretrained.hub import download_weights, no_weights
 from xcaps_keras.radiographs.model.feature_cache import FeatureCache
-from xcaps_keras.radiographs.model.hub import download_weights, no_weights
 from xcaps_keras.radiographs.model.outputs import Arrays
 from xcaps_keras.radiographs.settings import RadiographSettings
 

@@ -5,7 +5,7 @@ from keras import layers
 
 from xcaps_keras.layers.transformer import GridTokens, TokenGrid, TransformerBlock
 from xcaps_keras.ops.squash import Tensor
-from xcaps_keras.radiographs.model.dinov2_weights import (
+from xcaps_keras.pretrained.dinov2_weights import (
     BLOCKS_A_STAGE,
     HEADS,
     PATCH,
