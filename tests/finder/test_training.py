@@ -126,5 +126,5 @@ def test_the_levels_allow_so_many_false_marks_and_warn_of_most_normal_clicks(sca
     false, normal = np.linspace(20, 0, 21), np.linspace(-1, 19.5, 100) - 1.15 * scans
     fitted = levels.levels_for(views.NODULES, false, scans, normal, np.linspace(-1, 6, 20))
     assert np.sum(false >= fitted.search) == int(1.15 * scans + 0.5)
-    assert np.mean(normal < fitted.mark) == pytest.approx(0.96, abs=0.02)
+    assert np.mean(normal < fitted.mark) == pytest.approx(0.97, abs=0.02)
     assert max(fitted.mark, fitted.one_slice) < fitted.search

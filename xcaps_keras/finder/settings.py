@@ -20,7 +20,7 @@ class FinderSettings(BaseModel):
     outliner_epochs: int = Field(22, ge=1)
     samples: int = Field(10_000, ge=1)  # in an epoch
     batch_size: int = Field(16, ge=1, le=4096)
-    trials: int = Field(120, ge=1)  # most lesions that are pasted to set a network's levels
+    trials: int = Field(300, ge=1)  # nodules that are pasted to set the levels
     fold: int = Field(4, ge=0, lt=FOLDS)  # whose test patients are left out, as X-Caps splits them
     seed: int = Field(0, ge=0, lt=2**31)
 

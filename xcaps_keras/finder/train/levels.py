@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
+from itertools import cycle, islice
 from pathlib import Path
 
 import numpy as np
@@ -23,21 +24,25 @@ from xcaps_keras.finder.views import MASSES, NODULES, Scale
 # Masses are rare, but get a part of the 1.5, since a mass that is missed is the worst fault.
 _FALSE_MARKS_A_SCAN = {NODULES: 1.15, MASSES: 0.35}
 _LOWEST_SEARCH = -1.5
-_NORMAL_CLICKS, _NORMAL_WARNED = 200, {NODULES: 0.96, MASSES: 0.97}
+_NORMAL_CLICKS, _NORMAL_WARNED = 300, 0.97
 _KEPT_ON_ONE_SLICE = 0.95
 _MARK_BELOW_SEARCH = {NODULES: (3.5, 0.75), MASSES: (1.0, 0.5)}
 _MOST_SCANS = 40
 
 
 def fit_card(folder: Path, material: Material, scans: Sequence[WholeScan], count: int) -> Card:
-    """`count` of the validation nodules are pasted into the validation scans, and some masses."""
+    """The validation nodules are pasted at `count` places in the validation scans, and some masses.
+
+    Each goes to several places if need be, since the place matters about as much as the nodule.
+    """
     markers = Markers(folder)
     random = np.random.default_rng(0)
     pairs = list(zip(scans, material.hosts, strict=True))[:_MOST_SCANS]
     hosts = material.hosts[:_MOST_SCANS]
+    nodules = trials.real_nodules(material.lesions)[:count]
     pastes = {
-        NODULES: trials.dealt_out(trials.real_nodules(material.lesions)[:count], hosts),
-        MASSES: trials.dealt_out(trials.masses(material, count // 8 + 1, random), hosts),
+        NODULES: trials.dealt_out(list(islice(cycle(nodules), count)), hosts),
+        MASSES: trials.dealt_out(trials.masses(material, count // 20 + 1, random), hosts),
     }
     false: list[Sighting] = []
     seen: dict[Scale, list[tuple[float, float]]] = {scale: [] for scale in pastes}
@@ -72,7 +77,7 @@ def fit_card(folder: Path, material: Material, scans: Sequence[WholeScan], count
     performance = Performance(
         sensitivity=float(np.mean(np.array(seen[NODULES])[:, 0] >= levels[NODULES].search)),
         false_marks_per_scan=float(false_marks / len(pairs)),
-        basis=f"{len(seen[NODULES])} nodules pasted into the {_scans(len(pairs))} that set its "
+        basis=f"{len(nodules)} nodules pasted into the {_scans(len(pairs))} that set its "
         "threshold",
     )
     return Card(levels={scale.name: levels[scale] for scale in levels}, performance=performance)
@@ -126,7 +131,7 @@ def levels_for(
     search = max(by_false, _LOWEST_SEARCH)
     mark, one_slice = np.clip(
         [
-            np.quantile([*normal, NOTHING], _NORMAL_WARNED[scale]),
+            np.quantile([*normal, NOTHING], _NORMAL_WARNED),
             np.quantile(on_one_slice, 1 - _KEPT_ON_ONE_SLICE),
         ],
         *(search - np.array(_MARK_BELOW_SEARCH[scale])),

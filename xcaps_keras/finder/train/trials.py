@@ -57,7 +57,7 @@ def dealt_out(pastes: Sequence[Paste], hosts: Sequence[Host]) -> list[list[Paste
     hands: list[list[Paste]] = [[] for _ in hosts]
     for paste in pastes:
         misfits = np.abs(np.log([host.gap_mm / paste.lesion.steps[0] for host in hosts])).round(1)
-        hands[np.lexsort([list(map(len, hands)), misfits])[0]].append(paste)
+        hands[np.lexsort([np.array(list(map(len, hands))), misfits])[0]].append(paste)
     return hands
 
 
