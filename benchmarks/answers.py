@@ -61,7 +61,7 @@ def training_steps(release: Path, scratch: Path, seconds: float) -> None:
     )
     rates = {release: 0.0, ROOT: 0.0}
     for checkout in [*rates] * 2:
-        _run(checkout, "-c", script, data, file)
+        run_in(checkout, "-c", script, data, file)
         rates[checkout] += float(file.read_text()) / 2
     print_header("Training, samples/s", "Release", "Now", "Now ÷ release")
     print_row("xcaps tuned", *map(_figure, rates.values()), f"{rates[ROOT] / rates[release]:.2f}")
@@ -84,7 +84,9 @@ def growth(case: Case) -> None:
     print_header("`xcaps predict`, candidates", "Seconds", "CPU seconds", "Peak, MiB")
     for count in counts:
         table, out = case.inputs(count)[0], case.scratch / f"predicted-{count}.csv"
-        cost = _run(ROOT, "-m", "xcaps_keras", "predict", table, "--scans", case.scan, "--out", out)
+        cost = run_in(
+            ROOT, "-m", "xcaps_keras", "predict", table, "--scans", case.scan, "--out", out
+        )
         print_row(f"{count:,}", *(_figure(cost[key]) for key in ("wall", "cpu", "peak_mib")))
 
 
@@ -92,7 +94,7 @@ def _costs(case: Case, checkout: Path, name: str) -> dict[str, Cost]:
     folder, script = case.scratch / name, Path(__file__).with_name("workloads.py")
     # This goes first, so that both checkouts start cold with their bytecode and files cached.
     inputs = case.inputs(PATCHES)[1], case.inputs(CANDIDATES)[0]
-    _run(checkout, script, folder, case.scan, case.at, *inputs)
+    run_in(checkout, script, folder, case.scan, case.at, *inputs)
     click = _explain(case.scan, folder / "cold", f"--at={case.at}", checkout=checkout)
     return json.loads((folder / "timings.json").read_text()) | {"click": click}
 
@@ -100,11 +102,11 @@ def _costs(case: Case, checkout: Path, name: str) -> dict[str, Cost]:
 def _explain(scan: Path, out: Path, *flags: str, checkout: Path = ROOT, runs: int = 3) -> Cost:
     """The run of the median time."""
     command = ("-m", "xcaps_keras", "explain", scan, *flags, "--out", out)
-    costs = [_run(checkout, *command) for _ in range(runs)]
+    costs = [run_in(checkout, *command) for _ in range(runs)]
     return sorted(costs, key=lambda cost: cost["wall"])[runs // 2]
 
 
-def _run(checkout: Path, *arguments: object) -> Cost:
+def run_in(checkout: Path, *arguments: object) -> Cost:
     # Each checkout is to run as its users run it, with TensorFlow's own choice of kernels.
     environment = {key: value for key, value in os.environ.items() if "ONEDNN" not in key}
     started = time.perf_counter()
@@ -124,7 +126,7 @@ def _run(checkout: Path, *arguments: object) -> Cost:
     return {"wall": wall, "cpu": cpu, "peak_mib": usage.ru_maxrss / _MIB}
 
 
-def _against(before: float, now: float) -> list[str]:
+def against(before: float, now: float) -> list[str]:
     return [_figure(before), _figure(now), f"{before / now:.1f}"]
 
 

@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.answers import ROOT, _against, _run
+from benchmarks.answers import ROOT, against, run_in
 from benchmarks.timing import print_header, print_row
 
 
@@ -16,11 +16,11 @@ def main(image: Path, release: Path) -> None:
     for checkout in (release, ROOT):
         for _ in range(2):  # the first leaves the bytecode and the backbone in their caches
             with tempfile.TemporaryDirectory() as out:
-                cost = _run(checkout, "-m", "xcaps_keras", "explain", image, "--out", out)
+                cost = run_in(checkout, "-m", "xcaps_keras", "explain", image, "--out", out)
         costs.append(cost)
     print_header("", "Release", "Now", "Ratio")
     for key, title in {"wall": "Seconds", "cpu": "CPU seconds", "peak_mib": "Peak, MiB"}.items():
-        print_row(title, *_against(*(each[key] for each in costs)))
+        print_row(title, *against(*(each[key] for each in costs)))
 
 
 if __name__ == "__main__":
