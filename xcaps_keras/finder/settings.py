@@ -16,7 +16,7 @@ class FinderSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     nodules_epochs: int = Field(48, ge=1)
-    masses_epochs: int = Field(16, ge=1)
+    masses_epochs: int = Field(18, ge=1)
     outliner_epochs: int = Field(22, ge=1)
     samples: int = Field(10_000, ge=1)  # in an epoch
     batch_size: int = Field(16, ge=1, le=4096)

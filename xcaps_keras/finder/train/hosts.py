@@ -1,12 +1,13 @@
 """Whole scans, which show all that is no nodule, and into which nodules are pasted."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 from scipy import ndimage
+from scipy.spatial import ConvexHull, Delaunay
 from scipy.spatial.distance import cdist
 
 from xcaps_keras.core.errors import InputError
@@ -85,6 +86,21 @@ class Host:
     @cached_property
     def midline(self) -> float:
         return float(np.quantile(self.in_lungs[:, 2], (0.02, 0.98)).mean())
+
+    @cached_property
+    def lung_bounds(self) -> np.ndarray:
+        return np.quantile(self.in_lungs, (0.002, 0.998), axis=0)
+
+    @cached_property
+    def beyond_cavity(self) -> Block:
+        """Millimetres from the space inside the ribs: the lungs' hull, and all that is below it."""
+        lungs = self.outside.values == 0
+        voxels = np.moveaxis(np.indices(lungs.shape), 0, -1)
+        corners = np.argwhere(lungs & ~ndimage.binary_erosion(lungs))
+        hull = Delaunay(corners[ConvexHull(corners).vertices]).find_simplex(voxels) >= 0
+        cavity = np.maximum.accumulate(ndimage.binary_erosion(hull)[::-1])[::-1]
+        distances = ndimage.distance_transform_edt(~cavity, self.outside.step)
+        return replace(self.outside, values=distances.astype(np.float32))
 
     @cached_property
     def by_mediastinum(self) -> np.ndarray:

@@ -77,8 +77,7 @@ def fit_card(folder: Path, material: Material, scans: Sequence[WholeScan], count
     performance = Performance(
         sensitivity=float(np.mean(np.array(seen[NODULES])[:, 0] >= levels[NODULES].search)),
         false_marks_per_scan=float(false_marks / len(pairs)),
-        basis=f"{len(nodules)} nodules pasted into the {_scans(len(pairs))} that set its "
-        "threshold",
+        basis=f"{len(nodules)} nodules pasted into the {_scans(len(pairs))} that set its threshold",
     )
     return Card(levels={scale.name: levels[scale] for scale in levels}, performance=performance)
 

@@ -1,10 +1,13 @@
 """Training samples for the network that marks masses."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from xcaps_keras.finder import views
+from xcaps_keras.finder.train.chests import Chest
 from xcaps_keras.finder.train.samples import (
     Material,
     Random,
@@ -30,18 +33,22 @@ def draw_mass(material: Material, random: Random) -> Sample:
     centre = random.choice(host.by_walls) + random.normal(0, 20, 3)
     if len(host.mistakes) and random.random() < 0.4:
         centre = random.choice(host.mistakes) + random.normal(0, 6, 3)
+    chest = Chest.drawn(host, random)
     plane = _UPRIGHT_PLANES[random.integers(3)]
     turn = Rotation.from_rotvec(random.normal(0, 0.13, 3)).as_matrix()
     axes = plane @ (turn * (1, 1, random.choice((-1, 1))))
     if paste:
+        paste = replace(paste, centre=chest.moved(paste.centre))
         centre = paste.centre + np.cross(*axes) * random.uniform(-0.3, 0.3) * paste.width_mm
+    else:
+        centre = chest.moved(centre)
     # Smooth bulges make other patients' hearts, hila and diaphragms from the few that there are.
     bends = np.moveaxis(_BENDS @ random.normal(0, 1, (2, 6, 6)) @ _BENDS.T, 0, -1)
     offsets = (_MASS_GRID + random.uniform(-20, 20, 2)) * np.exp(random.normal(0, 0.12, 2))
     places = centre + (offsets + bends * random.uniform(0, 2.5)) * MASSES.pixel_mm @ axes
-    image = host.coarse.at(places)
+    image, in_scan = chest.at(places)
     if random.random() < 0.5:
-        image = (image + host.coarse.at(places + np.cross(*axes) * MASSES.pixel_mm)) / 2
+        image = (image + chest.at(places + np.cross(*axes) * MASSES.pixel_mm)[0]) / 2
     # More or less contrast in the blood, and more or less fat between the organs.
     if random.random() < 0.6:
         image += np.interp(image, (-400, -100, 30), (0, random.uniform(-25, 95), 0))
@@ -51,9 +58,9 @@ def draw_mass(material: Material, random: Random) -> Sample:
         image += (
             patchy * np.interp(image, (-20, 25, 100, 300), (0, 1, 1, 0)) * random.uniform(40, 350)
         )
-    outline, unsure = host.marked(places, nodules=False)
+    outline, unsure = host.marked(in_scan, nodules=False)
     if paste:
-        outside_mm = host.outside.at(places)
+        outside_mm = host.outside.at(in_scan)
         image, outline, in_wall = paste.onto(image, outside_mm, places)
         unsure |= in_wall & (outside_mm < paste.invasion_mm)
         if ndimage.binary_erosion(outline > 0.5).sum() * MASSES.pixel_mm**2 < _SMALLEST_CORE_MM2:
