@@ -123,8 +123,8 @@ def test_the_nodules_network_turns_with_its_input():
 
 @pytest.mark.parametrize("scans", [2, 4, 10])
 def test_the_levels_allow_so_many_false_marks_and_warn_of_most_normal_clicks(scans):
-    false, normal = np.linspace(20, 0, 21), np.linspace(-1, 19.5, 100) - 1.15 * scans
+    false, normal = np.linspace(20, 0, 21), np.linspace(-1, 19.5, 100) - 1.35 * scans
     fitted = levels.levels_for(views.NODULES, false, scans, normal, np.linspace(-1, 6, 20))
-    assert np.sum(false >= fitted.search) == int(1.15 * scans + 0.5)
+    assert np.sum(false >= fitted.search) == int(1.35 * scans + 0.5)
     assert np.mean(normal < fitted.mark) == pytest.approx(0.97, abs=0.02)
     assert max(fitted.mark, fitted.one_slice) < fitted.search

@@ -56,7 +56,9 @@ class Markers:
         # A mass has no air in it, so the whole chest is searched for one.
         regions = self._regions(MASSES, scan, chest, marking.within(chest, low - 3, high + 3))
         masses = [
-            _as_mass(chest, each) for each in regions if near_lungs.at(each.places).max() > 0.5
+            _as_mass(chest, each, lungs.inside)
+            for each in regions
+            if near_lungs.at(each.places).max() > 0.5
         ]
         asked = marking.within(fine, low - 1, high + 1) & marking.on_outputs(near_lungs, fine)
         regions = self._regions(NODULES, scan, fine, asked)
@@ -146,12 +148,16 @@ def _start_of(place: np.ndarray, logits: Block, taken: np.ndarray | None) -> np.
     return indices[np.where(misses > SEARCH_MM - 1, -np.inf, appeal).argmax()]
 
 
-def _as_mass(block: Block, region: Region) -> Sighting:
-    """The liver and the spleen can look like masses, but have lung only above their middle."""
+def _as_mass(block: Block, region: Region, lungs: Block | None = None) -> Sighting:
+    """The liver and the spleen can look like masses, but have lung only above their middle.
+
+    Without the scan's `lungs`, the edge of some gas in the bowel may pass for lung.
+    """
     inside = np.pad(region.inside.values, 2)
     rim = ndimage.binary_dilation(inside, iterations=2) & ~inside
     places = region.inside.places(np.argwhere(rim) - 2)
     densities = block.at(places)
-    heights = places[(densities > _LUNG_HU[0]) & (densities < _LUNG_HU[1]), 0]
+    is_lung = (densities > _LUNG_HU[0]) & (densities < _LUNG_HU[1])
+    heights = places[is_lung if lungs is None else is_lung & (lungs.at(places) > 0), 0]
     is_organ = not len(heights) or np.quantile(heights, 0.2) > region.places[:, 0].mean()
     return Sighting(region, min(region.peak, _LOWEST_PEAK) if is_organ else region.peak)

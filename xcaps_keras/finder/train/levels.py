@@ -22,7 +22,7 @@ from xcaps_keras.finder.train.samples import Material
 from xcaps_keras.finder.views import MASSES, NODULES, Scale
 
 # Masses are rare, but get a part of the 1.5, since a mass that is missed is the worst fault.
-_FALSE_MARKS_A_SCAN = {NODULES: 1.15, MASSES: 0.35}
+_FALSE_MARKS_A_SCAN = {NODULES: 1.35, MASSES: 0.15}
 _LOWEST_SEARCH = -1.5
 _NORMAL_CLICKS, _NORMAL_WARNED = 300, 0.97
 _KEPT_ON_ONE_SLICE = 0.95
