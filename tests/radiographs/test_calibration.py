@@ -122,3 +122,12 @@ def test_figures_after_a_refit_come_from_other_patients():
 def test_a_handful_of_positives_is_named():
     assert few_positives_warning({"A": 10}) is None
     assert "of A (3)." in few_positives_warning({"A": 3, "B": 40})
+
+
+def test_a_very_rare_finding_is_not_called_where_a_commoner_one_as_clear_is():
+    random = np.random.default_rng(0)
+    targets = (random.random((20_000, 2)) < (0.05, 0.004)).astype(float)
+    scores = expit(random.normal(size=targets.shape) + 1.6 * targets - 2)
+    settings = RadiographSettings(findings="Common,Rare", normal_call_share=0.2)
+    thresholds = fit_calls(scores, targets, settings)["thresholds"]
+    assert thresholds["Common"] < thresholds["Rare"] == NEVER

@@ -1,5 +1,6 @@
 """From scores on labelled images to probabilities, and to thresholds that are set together."""
 
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,7 +13,8 @@ from xcaps_keras.radiographs.model.outputs import SCORES, calibrated, of_folds
 from xcaps_keras.radiographs.settings import RadiographSettings
 from xcaps_keras.radiographs.wording import FEW_POSITIVES
 
-SUSPECTED = 1 / 6  # the share of images with a finding, where a reader has reason to look for it
+_SUSPECTED = 1 / 5  # the share of images with a finding, where a reader has reason to look for it
+_MOST_ENRICHED = 5  # times its share of all images
 _COLLAPSED_SPREAD = 1e-3
 _STEP = 1e-4  # past an image's probability, so that rounding doesn't decide its call
 
@@ -47,20 +49,15 @@ def fit_calls(
     normals: Sequence[np.ndarray] | None = None,
     *,
     shared: bool = False,
-    most_missed: Mapping[str, float] | None = None,
 ) -> dict[str, Any]:
     """The thresholds, and how each did. `normals` marks each hospital's normal images; by default
-    they are all those without a positive label. `shared` says that several folds get this fit.
-    `most_missed` has, for some findings, the most cases that they give up to the others."""
+    they are all those without a positive label. `shared` says that several folds get this fit."""
     cases = [_known(*each) for each in zip(targets.T, probabilities.T, strict=True)]
     cuts = np.array([choose_threshold(*case, settings) for case in cases])
     if settings.normal_call_share and not settings.target_sensitivity:
         cuts[[not can_judge(*case) for case in cases]] = NEVER
-        limits = [(most_missed or {}).get(finding, 1.0) for finding in settings.findings]
         for normal in normals or [is_normal(targets)]:
-            cuts = _raised_together(
-                cuts, cases, limits, probabilities[normal], settings.normal_call_share
-            )
+            cuts = _raised_together(cuts, probabilities[normal], settings.normal_call_share)
     records = (
         _record(*case, cut) | {"shared": shared} for case, cut in zip(cases, cuts, strict=True)
     )
@@ -77,14 +74,15 @@ def is_normal(targets: np.ndarray) -> np.ndarray:
 def can_judge(truth: np.ndarray, scores: np.ndarray) -> bool:
     """Whether most calls are right at the threshold that finds half of the cases.
 
-    A rare finding is judged as if `SUSPECTED` of the images had it. Among all images, most calls
-    of it are wrong even for a good model. One with only a few positives gets no such credit.
+    Among all images, most calls of a rare finding are wrong even for a good model. So it is judged
+    as among the images on which a reader suspects it. One with few positives gets no such credit.
     """
     if len(set(truth)) < 2:
         return False
     false_rates, true_rates, _ = roc_curve(truth, scores, drop_intermediate=False)
     half = np.argmax(true_rates >= 0.5)
-    share = max(truth.mean(), SUSPECTED if truth.sum() >= FEW_POSITIVES else 0)
+    suspected = min(_SUSPECTED, _MOST_ENRICHED * truth.mean())
+    share = max(truth.mean(), suspected if truth.sum() >= FEW_POSITIVES else 0)
     return bool(share * true_rates[half] >= (1 - share) * false_rates[half])
 
 
@@ -104,28 +102,19 @@ def choose_threshold(truth: np.ndarray, scores: np.ndarray, settings: Radiograph
     return float(cuts[best : best + 2].mean())  # midway to the next score below
 
 
-def _raised_together(
-    cuts: np.ndarray,
-    cases: Sequence[tuple[np.ndarray, np.ndarray]],
-    limits: Sequence[float],
-    normal: np.ndarray,
-    share: float,
-) -> np.ndarray:
-    """Give up the same share of each finding's cases: the least that leaves no more than `share`
-    of the `normal` images with any call. A finding that calls hardly any of them is spared."""
-    if not len(normal):
-        return cuts
-    spared = np.sort(normal.astype(float), axis=0)[-int(share / 2 / len(cuts) * len(normal)) - 1]
-    positives = [np.sort(scores[truth == 1]) for truth, scores in cases]
-    for missed in np.linspace(0, 1, 201):
-        if (normal >= cuts).any(axis=1).mean() <= share:
-            break
-        finding = [
-            np.append(x, NEVER)[int(min(missed, limit) * len(x))] - _STEP
-            for x, limit in zip(positives, limits, strict=True)
-        ]
-        cuts = np.maximum(cuts, np.minimum(finding, spared + _STEP))
-    return cuts
+def _raised_together(cuts: np.ndarray, normal: np.ndarray, share: float) -> np.ndarray:
+    """Let each finding call the same number of `normal` images at most: the highest number that
+    leaves no more than `share` of them with any call. A clear finding then keeps more cases."""
+    rungs = np.vstack([cuts, np.maximum(cuts, np.sort(normal.astype(float), axis=0) + _STEP)])
+    findings = np.arange(len(cuts))
+
+    def after(turns: int) -> np.ndarray:  # in a turn, one finding gives up one image
+        return rungs[(turns + findings) // len(cuts), findings]
+
+    def is_enough(turns: int) -> bool:
+        return bool((normal >= after(turns)).any(axis=1).sum() <= share * len(normal))
+
+    return after(bisect_left(range(normal.size), True, key=is_enough))
 
 
 def _known(truth: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
