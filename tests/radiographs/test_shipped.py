@@ -88,11 +88,12 @@ def test_plain_predictions_flag_an_unfamiliar_film(loaded, model, tested, tmp_pa
     assert written["unfamiliar"].tolist() == [0, 1]
 
 
-def test_only_findings_that_it_can_judge_are_called_and_only_opacities_boxed(loaded, tested):
+def test_only_findings_that_it_can_judge_are_called_and_only_wide_shadows_boxed(loaded, tested):
     findings = explain(tested.index[0])["findings"]
     judged = {name: each for name, each in findings.items() if each["judged"]}
     assert set(judged) == {"Cardiomegaly", "Effusion", "Edema", "Lung Opacity"}
-    assert [name for name, each in judged.items() if each["boxes_beat_prior"]] == ["Lung Opacity"]
+    boxed = [name for name, each in judged.items() if each["boxes_beat_prior"]]
+    assert boxed == ["Effusion", "Lung Opacity"]
     assert findings["Pneumothorax"]["threshold"] == 1 > findings["Pneumothorax"]["probability"]
 
 
