@@ -10,6 +10,7 @@ from xcaps_keras.core.errors import InputError
 from xcaps_keras.core.policy import precision_policy
 from xcaps_keras.core.settings import TrainingSettings
 from xcaps_keras.core.training.batches import batches
+from xcaps_keras.radiographs.model.network import Network
 from xcaps_keras.sources import open_radiographs
 
 
@@ -101,10 +102,17 @@ def test_templates_ignore_padding_absent_findings_and_validation(make_task, firs
 
 
 def test_the_cache_changes_nothing_and_is_filled_once(
-    make_task, first_batch, usual_weights, tmp_path
+    make_task, first_batch, monkeypatch, tmp_path
 ):
+    # On some processors, an image's last digits depend on its place in a batch.
+    features = Network.features
+    monkeypatch.setattr(
+        Network,
+        "features",
+        lambda self, images: tf.map_fn(lambda x: features(self, x[None])[0], tf.identity(images)),
+    )
     np.testing.assert_array_equal(
-        descend(make_task(cache_features=True), first_batch), usual_weights
+        descend(make_task(cache_features=True), first_batch), descend(make_task(), first_batch)
     )
     files = set(tmp_path.glob("kept/features/*/*/*"))
     assert len(files) == 2 * 16 + 4
