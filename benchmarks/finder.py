@@ -58,9 +58,13 @@ class Trial:
         thin = self.more / "lidc-scans" / "LIDC-IDRI" / "LIDC-IDRI-0295"
         return [_in_memory(self.data / "lidc-dicom"), _in_memory(thin)]
 
+    @cached_property
+    def references(self) -> dict[str, froc.Reference]:
+        return froc.read_references(self.data / "luna-reference")
+
     def reference_of(self, scan: Scan) -> froc.Reference:
         assert scan.series is not None
-        return froc.read_references(self.data / "luna-reference")[scan.series.uid]
+        return self.references[scan.series.uid]
 
     def real(self) -> Figures:
         scan, thin = self.scans

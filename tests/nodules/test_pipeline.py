@@ -83,9 +83,8 @@ def test_more_slices_adds_two_of_the_larger_ones_and_a_thick_one(real_data, tmp_
     settings = TUNED.model_copy(update={"more_slices": str(volumes)})
     samples = NoduleSamples(read_nodule_table(table), settings)
     found = [image for image, _ in samples.read(samples.next_slices(["0350-352-0"]))]
-    slices = (
-        read_nodule_table(volumes).patch("0350-352-0").image
-    )  # 1.25 mm apart; the second is largest
+    # They are 1.25 mm apart, and the second is the largest.
+    slices = read_nodule_table(volumes).patch("0350-352-0").image
     np.testing.assert_allclose(found, [slices[0], slices[2], slices[:3].mean(axis=0)], atol=0.5)
 
 

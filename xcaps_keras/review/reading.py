@@ -199,8 +199,9 @@ class _Shown:
 
 def _larger_slices(body: Body, own: int, count: int) -> list[int]:
     """Up to `count` of them besides its `own`, spread evenly."""
-    least = LARGER_SLICE_AREA * max(map(len, body.sections.values()))
-    larger = [at for at, pixels in body.sections.items() if len(pixels) >= least and at != own]
+    areas = {at: len(pixels) for at, pixels in body.sections.items()}
+    least = LARGER_SLICE_AREA * max(areas.values())
+    larger = [at for at, area in areas.items() if area >= least and at != own]
     groups = np.array_split(sorted(larger), count) if count else []
     return [int(group[len(group) // 2]) for group in groups if len(group)]
 

@@ -11,7 +11,7 @@ from scipy.spatial.distance import cdist
 
 from xcaps_keras.core.progress import progress
 from xcaps_keras.ct.scans import Scan
-from xcaps_keras.finder.blocks import frame_of
+from xcaps_keras.finder.blocks import place_of
 from xcaps_keras.finder.marking import NOTHING
 from xcaps_keras.finder.networks import Card, Levels, Performance
 from xcaps_keras.finder.sightings import Markers, Sighting
@@ -100,7 +100,7 @@ def _logits(markers: Markers, scale: Scale, scan: Scan, place: np.ndarray) -> tu
     alone = replace(
         scan, read_slice=lambda _: scan.read_slice(index), origins=scan.origins[[index]]
     )
-    on_slice = place - (scan.origins[index] - scan.origins[0]) @ frame_of(scan).T
+    on_slice = place - place_of(scan.origins[index], scan)
     in_scan = markers.near(scale, scan, place)
     return in_scan.logit, markers.near(scale, alone, on_slice * (0, 1, 1)).logit
 
